@@ -1,0 +1,1 @@
+"""A tensor-graph compiler for Ascend NPUs that needs no NPU."""

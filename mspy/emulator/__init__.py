@@ -1,0 +1,1 @@
+"""Runs kernel JSON on buffers in device layout."""

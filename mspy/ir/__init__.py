@@ -1,0 +1,1 @@
+"""Dtypes, symbolic dims, abstract values and the graph."""

@@ -1,0 +1,1 @@
+"""The array loops behind folding and the exact interpreter."""

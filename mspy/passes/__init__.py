@@ -1,0 +1,1 @@
+"""Inference, folding, rewriting and the exact interpreter."""

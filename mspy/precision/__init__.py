@@ -1,0 +1,1 @@
+"""Where float16 breaks a model, and the fix."""

@@ -1,0 +1,1 @@
+"""One declaration per operator, in files by family."""

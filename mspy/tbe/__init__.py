@@ -1,0 +1,1 @@
+"""TBE kernel JSON."""
