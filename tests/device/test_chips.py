@@ -1,0 +1,31 @@
+import pytest
+
+from mspy.device import CHIPS, Chip, chip_named
+from mspy.support.errors import UsageError
+
+
+@pytest.mark.parametrize(
+    ("name", "tflops"), [("310", 11.1), ("310P3", 69.5), ("910A", 262), ("910B2", 354)]
+)
+def test_peak_float16_rate(name, tflops):
+    assert chip_named(name).cube_flops() == pytest.approx(tflops * 1e12, rel=0.005)
+
+
+def test_910b_without_a_digit_is_first_generation():
+    old, new = chip_named("Ascend910B"), chip_named(" ascend910b3")
+    assert (old.family, old.saturates, "bfloat16" in old.cube_dtypes) == ("910A", True, False)
+    assert (new.family, new.saturates, "bfloat16" in new.cube_dtypes) == ("910B", False, True)
+
+
+@pytest.mark.parametrize("chip", CHIPS.values(), ids=CHIPS)
+def test_each_chip_is_complete(chip):
+    assert chip_named(chip.name) is chip
+    assert chip.unverified <= set(Chip._fields)
+    assert all(chip.cube_flops(dtype) > chip.vector_bandwidth > 0 for dtype in chip.cube_dtypes)
+
+
+def test_an_unknown_chip_gets_the_nearest_name():
+    with pytest.raises(UsageError, match="did you mean `Ascend910PremiumA`"):
+        chip_named("Ascend910PremiumAA")
+    with pytest.raises(UsageError, match="did you mean `Ascend310P"):
+        chip_named("310P")
