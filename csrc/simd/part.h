@@ -1,0 +1,90 @@
+/* A part is one register of the instruction set being compiled. Plain arithmetic on parts is
+ * written with the compiler's vector extensions; each set's header supplies the rest:
+ *
+ *   part_fma(a, b, c)      a * b + c, rounded once
+ *   part_sqrt, part_rint   correctly rounded; ties go to even
+ *   part_min, part_max     a < b ? a : b and a > b ? a : b, so b where either is NaN
+ *   part_select(m, a, b)   a where the mask is set, else b
+ *   part_load_f16, part_store_f16, part_round_f16, part_load_u16, part_store_u16
+ */
+#ifndef MS_SIMD_PART_H
+#define MS_SIMD_PART_H
+
+#include <stdint.h>
+#include <string.h>
+
+#if defined(MS_ISA_AVX512)
+#define MS_PART_LANES 16
+#define MS_ISA_HEADER "simd/avx512.h"
+#elif defined(MS_ISA_AVX2)
+#define MS_PART_LANES 8
+#define MS_ISA_HEADER "simd/avx2.h"
+#elif defined(MS_ISA_NEON)
+#define MS_PART_LANES 4
+#define MS_ISA_HEADER "simd/neon.h"
+#else
+#define MS_PART_LANES 4
+#define MS_ISA_HEADER "simd/portable.h"
+#endif
+
+#define MS_INLINE static inline __attribute__((always_inline))
+
+typedef float ms_part __attribute__((vector_size(4 * MS_PART_LANES)));
+typedef uint32_t ms_bits __attribute__((vector_size(4 * MS_PART_LANES)));
+/* What comparing parts gives: all ones in the lanes where it holds. */
+typedef int32_t ms_mask __attribute__((vector_size(4 * MS_PART_LANES)));
+
+#define MS_SIGN_BIT 0x80000000u
+
+MS_INLINE ms_part part_splat(float x) { return x - (ms_part){0}; }
+
+MS_INLINE ms_part part_load(const void *from) {
+    ms_part x;
+    memcpy(&x, from, sizeof x);
+    return x;
+}
+
+MS_INLINE void part_store(void *to, ms_part x) { memcpy(to, &x, sizeof x); }
+
+MS_INLINE ms_part part_abs(ms_part x) { return (ms_part)((ms_bits)x & ~MS_SIGN_BIT); }
+
+/* `magnitude`, which is not negative, with the sign of `x`. */
+MS_INLINE ms_part part_with_sign(ms_part magnitude, ms_part x) {
+    return (ms_part)((ms_bits)magnitude | ((ms_bits)x & MS_SIGN_BIT));
+}
+
+/* `x` where the mask is set, else +0. */
+MS_INLINE ms_part part_keep(ms_mask mask, ms_part x) { return (ms_part)((ms_mask)x & mask); }
+
+#include MS_ISA_HEADER
+
+/* The mask of the first `count` lanes. `count` may lie outside the part. */
+MS_INLINE ms_mask part_first(int count) {
+    ms_mask index;
+    for (int lane = 0; lane < MS_PART_LANES; lane++) index[lane] = lane;
+    return index < count;
+}
+
+MS_INLINE ms_part part_load_bf16(const void *from) { return (ms_part)(part_load_u16(from) << 16); }
+
+/* Ties go to even. A NaN must be quiet and have no payload in its low half. */
+MS_INLINE ms_part part_round_bf16(ms_part x) {
+    ms_bits bits = (ms_bits)x;
+    return (ms_part)((bits + 0x7FFF + ((bits >> 16) & 1)) & 0xFFFF0000u);
+}
+
+MS_INLINE void part_store_bf16(void *to, ms_part x) {
+    part_store_u16(to, (ms_bits)part_round_bf16(x) >> 16);
+}
+
+/* The chips' saturation mode: NaN becomes 0 and all else is clamped to +-limit. */
+MS_INLINE ms_part part_saturate(ms_part x, float limit) {
+    return part_keep(x == x, part_min(part_max(x, part_splat(-limit)), part_splat(limit)));
+}
+
+/* CPUs differ in the sign and payload of the NaNs that they make. */
+MS_INLINE ms_part part_canonical(ms_part x) {
+    return part_select(x == x, x, (ms_part)((ms_bits){0} + 0x7FC00000u));
+}
+
+#endif
