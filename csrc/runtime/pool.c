@@ -1,0 +1,173 @@
+#define _POSIX_C_SOURCE 200809L
+#include "runtime/pool.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+/* A pool's state is one word: the job's serial number, whether it is open, and who is inside. */
+enum { INSIDE = 0xffff, OPEN = 0x10000, SERIAL_SHIFT = 17 };
+enum { SPINS_PER_YIELD = 256, PATIENCE_NS = 1000000, STACK_BYTES = 1 << 21 };
+
+typedef struct {
+    ms_pool *pool;
+    size_t thread;
+} worker;
+
+struct ms_pool {
+    alignas(MS_CACHE_LINE) _Atomic uint64_t state;
+    ms_job *job;
+    void *context;
+    alignas(MS_CACHE_LINE) atomic_bool in_use;
+    atomic_size_t sleepers;
+    pthread_mutex_t lock;
+    pthread_cond_t wake;
+    size_t asked, threads;
+    ms_pool *next_idle;
+    worker workers[MS_MAX_THREADS];
+};
+
+static pthread_mutex_t idle_lock = PTHREAD_MUTEX_INITIALIZER;
+static ms_pool *idle_pools[MS_MAX_THREADS + 1]; /* by the number of threads asked for */
+
+uint64_t ms_nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000u + (uint64_t)now.tv_nsec;
+}
+
+/* One turn of a wait. Yielding now and then lets the awaited thread run on a crowded machine. */
+static bool relax(unsigned *spins) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+    const bool yields = ++*spins % SPINS_PER_YIELD == 0;
+    if (yields) sched_yield();
+    return yields;
+}
+
+static bool invites(uint64_t state, uint64_t last_serial) {
+    return (state & OPEN) && state >> SERIAL_SHIFT != last_serial;
+}
+
+static void doze(ms_pool *pool, uint64_t last_serial) {
+    pthread_mutex_lock(&pool->lock);
+    pool->sleepers++;
+    if (!invites(pool->state, last_serial)) pthread_cond_wait(&pool->wake, &pool->lock);
+    pool->sleepers--;
+    pthread_mutex_unlock(&pool->lock);
+}
+
+/* Waits for a job that this worker has not seen, enters it and returns its serial number. */
+static uint64_t enter(ms_pool *pool, uint64_t last_serial) {
+    uint64_t deadline = 0;
+    for (unsigned spins = 0;;) {
+        uint64_t state = pool->state;
+        if (invites(state, last_serial) &&
+            atomic_compare_exchange_weak(&pool->state, &state, state + 1))
+            return state >> SERIAL_SHIFT;
+        if (!relax(&spins)) continue;
+        const uint64_t now = ms_nanoseconds();
+        if (!deadline) deadline = now + PATIENCE_NS;
+        if (now > deadline || !pool->in_use) {
+            doze(pool, last_serial);
+            deadline = 0;
+        }
+    }
+}
+
+static void *serve(void *argument) {
+    const worker *self = argument;
+    for (uint64_t serial = 0;;) {
+        serial = enter(self->pool, serial);
+        self->pool->job(self->pool->context, self->thread);
+        self->pool->state--;
+    }
+    return NULL;
+}
+
+static bool start_worker(ms_pool *pool) {
+    worker *self = &pool->workers[pool->threads];
+    *self = (worker){pool, pool->threads};
+    pthread_attr_t attributes;
+    if (pthread_attr_init(&attributes) != 0) return false;
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    /* Workers inherit a full mask, which leaves signals to the application's own threads. */
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    pthread_t thread;
+    const bool started = pthread_create(&thread, &attributes, serve, self) == 0;
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    pthread_attr_destroy(&attributes);
+    return started;
+}
+
+static ms_pool *new_pool(size_t threads) {
+    ms_pool *pool = aligned_alloc(MS_CACHE_LINE, sizeof *pool);
+    if (!pool) return NULL;
+    memset(pool, 0, sizeof *pool);
+    pthread_mutex_init(&pool->lock, NULL);
+    pthread_cond_init(&pool->wake, NULL);
+    pool->asked = threads;
+    for (pool->threads = 1; pool->threads < threads && start_worker(pool);) pool->threads++;
+    return pool;
+}
+
+static void lock_idle(void) { pthread_mutex_lock(&idle_lock); }
+static void unlock_idle(void) { pthread_mutex_unlock(&idle_lock); }
+
+/* A child process has none of its parent's workers. */
+static void forget_pools(void) {
+    memset(idle_pools, 0, sizeof idle_pools);
+    unlock_idle();
+}
+
+static void watch_forks(void) { pthread_atfork(lock_idle, unlock_idle, forget_pools); }
+
+ms_pool *ms_pool_acquire(size_t threads) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (threads < 2 || threads > MS_MAX_THREADS) return NULL;
+    pthread_once(&once, watch_forks);
+    lock_idle();
+    ms_pool *pool = idle_pools[threads];
+    if (pool) idle_pools[threads] = pool->next_idle;
+    unlock_idle();
+    if (!pool && !(pool = new_pool(threads))) return NULL;
+    pool->in_use = true;
+    return pool;
+}
+
+void ms_pool_release(ms_pool *pool) {
+    if (!pool) return;
+    pool->in_use = false;
+    lock_idle();
+    pool->next_idle = idle_pools[pool->asked];
+    idle_pools[pool->asked] = pool;
+    unlock_idle();
+}
+
+size_t ms_pool_threads(const ms_pool *pool) { return pool ? pool->threads : 1; }
+
+void ms_pool_run(ms_pool *pool, ms_job *job, void *context) {
+    pool->job = job;
+    pool->context = context;
+    pool->state += (1 << SERIAL_SHIFT) + OPEN;
+    if (pool->sleepers) {
+        pthread_mutex_lock(&pool->lock);
+        pthread_cond_broadcast(&pool->wake);
+        pthread_mutex_unlock(&pool->lock);
+    }
+    job(context, 0);
+    pool->state -= OPEN;
+    for (unsigned spins = 0; pool->state & INSIDE;) relax(&spins);
+}
