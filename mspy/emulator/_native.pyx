@@ -118,7 +118,9 @@ cdef class Plan:
         run.counts = NULL if counts is None else <ms_counts *>&counts[0, 0]
         run.count_stride = 0 if counts is None else counts.shape[1] // sizeof(ms_counts)
         run.nanoseconds = NULL if nanoseconds is None else &nanoseconds[0]
-        run.interrupted = _interrupted if interruptible else NULL
+        run.interrupted = NULL
+        if interruptible:
+            run.interrupted = _interrupted
         run.pointers = <void **>PyMem_Calloc(self.widest + 1, sizeof(void *))
         if run.pointers == NULL:
             raise MemoryError
