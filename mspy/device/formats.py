@@ -34,12 +34,19 @@ class Format(enum.StrEnum):
     FRACTAL_NZ = "FRACTAL_NZ"
     C1HWNCoC0 = "C1HWNCoC0"
     NCHWc = "NCHWc"
+    FRACTAL_ZN_LSTM = "FRACTAL_ZN_LSTM"
+    FRACTAL_ZN_RNN = "FRACTAL_ZN_RNN"
+    ND_RNN_BIAS = "ND_RNN_BIAS"
 
 
 ROW_MAJOR: Final = frozenset({Format.ND, Format.NCHW, Format.NCDHW})
 PERMUTED: Final = frozenset({Format.NHWC, Format.HWCN, Format.NDHWC, Format.DHWCN, Format.DHWNC})
 BLOCKED: Final = frozenset(Format) - ROW_MAJOR - PERMUTED
-THREE_D: Final = frozenset(name for name in Format if "D" in name and name != Format.ND)
+THREE_D: Final = frozenset(
+    {Format.NCDHW, Format.NDHWC, Format.DHWCN, Format.DHWNC, Format.NDC1HWC0, Format.FRACTAL_Z_3D}
+)
+# Kernel JSON can name these, but where their elements go is not on record.
+RECURRENT: Final = frozenset({Format.FRACTAL_ZN_LSTM, Format.FRACTAL_ZN_RNN, Format.ND_RNN_BIAS})
 
 _NAMES: Final = {str(name): name for name in Format} | {
     "DefaultFormat": Format.ND,
@@ -127,6 +134,8 @@ def device_shape(
     format = format_named(format)
     if format in ROW_MAJOR:
         return tuple(shape)
+    if format in RECURRENT:
+        raise UnsupportedError(f"mspy cannot lay out data in {format}", hint="use FRACTAL_NZ")
     if c0 is None:
         c0 = channel_block(dtype)
     elif c0 < 1:

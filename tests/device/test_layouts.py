@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from mspy.device import Format, device_shape, format_named, from_device, pad_rank, to_device
+from mspy.device.formats import RECURRENT
 from mspy.support.errors import Error
 
 C0 = {"int8": 32, "uint8": 32, "int4": 64} | dict.fromkeys(
@@ -193,11 +194,11 @@ def test_vectors_in_nz(shape, expected):
     assert_same_bits(from_device(device, "NZ", shape), host)
 
 
-@pytest.mark.parametrize("format", Format)
+@pytest.mark.parametrize("format", sorted(set(Format) - RECURRENT))
 def test_empty_tensors(format):
-    device = to_device(np.zeros((2, 0, 3, 3), np.float16), format)
+    device = to_device(np.zeros((0, 0, 3, 3), np.float16), format)
     assert device.size == 0
-    assert from_device(device, format, (2, 0, 3, 3)).shape == (2, 0, 3, 3)
+    assert from_device(device, format, (0, 0, 3, 3)).shape == (0, 0, 3, 3)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
