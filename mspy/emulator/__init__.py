@@ -1,1 +1,6 @@
-"""Runs kernel JSON on buffers in device layout."""
+"""Runs compiled programs from their kernel JSON, on buffers in the device's layouts and dtypes."""
+
+from mspy.emulator.executable import Counts, Executable, Observation, StepProfile, instruction_sets
+from mspy.emulator.single import run_kernel
+
+__all__ = ["Counts", "Executable", "Observation", "StepProfile", "instruction_sets", "run_kernel"]

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from mspy.ir.dtypes import DType, dtype_named
 from mspy.support.errors import FileError
 from mspy.support.limits import MAX_ELEMENTS, MAX_RANK
+from mspy.tbe import TensorFacts
 
 Space = Literal["arena", "weights", "input", "output"]
 # "saturate_half" clamps float16 alone, as the 910B does when told to saturate.
@@ -40,28 +41,18 @@ class Buffer(NamedTuple):
     region: int = 0  # Which of the weights, inputs or outputs.
 
 
-class TensorFacts(NamedTuple):
-    """What a kernel's JSON cannot say of the tensor that has this name in it."""
-
-    name: str
-    is_bool: bool = False
-    groups: int = 1
-    reshape_type: str = ""
-
-
 class KernelFacts(NamedTuple):
-    """A kernel's ports by name, in the order of a step's buffers; None for the JSON's own order."""
+    """What a kernel's JSON cannot say, in the form that `read_kernel` takes."""
 
-    inputs: tuple[str, ...] | None = None
+    tensors: dict[str, TensorFacts]
     outputs: tuple[str, ...] | None = None
-    tensors: tuple[TensorFacts, ...] = ()  # Only those that differ from the defaults.
     hf32: bool = False
 
 
 class KernelStep(NamedTuple):
     name: str
     kernel: str  # A key of `Manifest.kernels`.
-    inputs: tuple[int, ...]  # Positions in `Manifest.buffers`.
+    inputs: tuple[int, ...]  # Positions in `Manifest.buffers`, in the order of `Kernel.inputs`.
     outputs: tuple[int, ...]
     nodes: tuple[str, ...] = ()  # The model's name for each of the kernel's compute nodes.
 
