@@ -54,6 +54,10 @@ class Fields:
     def child(self, value: object, label: str) -> "Fields":
         return Fields(value, f"{self.where}, {label}", self.error)
 
+    def part(self, key: str) -> "Fields":
+        """The object under a key. A missing one is empty."""
+        return self.child(self.values[key] if key in self else {}, key)
+
     def children(self, key: str, default: Sequence[Any] | None = None) -> list["Fields"]:
         items = self.get(key, list, None if default is None else list(default))
         return [self.child(item, f"{key}[{i}]") for i, item in enumerate(items)]
@@ -78,6 +82,7 @@ class Fields:
 
     def array(self, key: str, values: Sequence[Any], dtype: str, size: int) -> Array:
         """The flat list under `key` as an array, which must lose nothing but float precision."""
+        values = [plain(value) for value in values]
         kinds = (int, float) if dtype.startswith("float") else (int,)
         if len(values) == size and all(type(value) in kinds for value in values):
             with contextlib.suppress(OverflowError), np.errstate(over="ignore"):

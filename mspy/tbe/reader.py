@@ -44,7 +44,7 @@ def read_kernel(
     """
     envelope = Fields(document, "kernel JSON", FileError)
     if "job_content" in envelope:
-        envelope = envelope.child(envelope.values["job_content"], "job_content")
+        envelope = envelope.part("job_content")
     if "op_info" in envelope and "op_list" not in envelope:
         raise envelope.fault(
             "it has `op_info`, as MindSpore wrote before 1.5", "mspy reads the 1.5 dialect alone"
@@ -61,14 +61,12 @@ def read_kernel(
     for name in reader.facts.keys() - reader.inputs.keys() - reader.computed.keys():
         raise envelope.fault(f"facts are given for `{name}`, which it does not have", _EDITED)
     names = reader.default_outputs() if outputs is None else outputs
-    if not names or len(set(names) & reader.computed.keys()) != len(names):
+    if len(set(names) & reader.computed.keys()) != len(names):
         raise envelope.fault(f"{list(names)} are not distinct tensors that it computes", _EDITED)
     return Kernel(
         name=envelope.get("fusion_op_name", str),
         full_name=envelope.get("full_name", str, ""),
-        soc_version=envelope.child(envelope.values.get("SocInfo"), "SocInfo").get(
-            "socVersion", str
-        ),
+        soc_version=envelope.part("SocInfo").get("socVersion", str),
         fused=fused,
         nodes=tuple(reader.nodes),
         inputs=tuple(reader.inputs[name] for name in reader.declared if name in reader.inputs),
