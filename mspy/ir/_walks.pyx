@@ -1,0 +1,130 @@
+"""The two walks that operators with subgraphs need too: inferring types, and running."""
+
+from cpython.exc cimport PyErr_CheckSignals
+
+from mspy.ir._graph cimport Graph, Node, Value
+
+from mspy.ir._types import UNKNOWN, TensorType
+from mspy.ir.dims import unknowns_made
+from mspy.support.errors import Error, InputError, LimitError, ModelError
+
+
+cdef object blame(error, Node node, types):
+    """Name the node in an error, unless one in a subgraph is named already."""
+    if error.node is None:
+        given = ", ".join(["none" if type is None else str(type) for type in types])
+        error.node = node.name
+        error.message = f"{node.label}: {error.message}"
+        if given:
+            error.message += f"\n  its inputs are {given}"
+        error.args = (error.message,)
+    return error
+
+
+cdef tuple apply_rule(Node node, tuple key, dict memo):
+    before = unknowns_made()
+    try:
+        types = node.op.result_types(key[1:])
+    except Error as error:
+        raise blame(error, node, key[1:]) from None
+    if unknowns_made() == before:
+        memo[key] = types
+    return types
+
+
+cdef object with_declared(type, declared):
+    if type is UNKNOWN:
+        return declared
+    if isinstance(type, TensorType) and isinstance(declared, TensorType):
+        if not type.ranked and type.dtype == declared.dtype:
+            return declared
+    return type
+
+
+cpdef void infer_node(Node node, dict memo) except *:
+    cdef Value value
+    cdef list parts = [node.op]
+    cdef Py_ssize_t index
+    for value in node.inputs:
+        parts.append(None if value is None else value.type)
+    cdef tuple key = tuple(parts)
+    cdef tuple types = memo.get(key)
+    if types is None:
+        types = apply_rule(node, key, memo)
+    if len(types) < len(node.outputs):
+        error = ModelError(f"it lists {len(node.outputs)} outputs, but gives {len(types)}")
+        raise blame(error, node, key[1:])
+    for index in range(len(node.outputs)):
+        value = node.outputs[index]
+        value.type = types[index]
+        if value.declared is not None:
+            value.type = with_declared(value.type, value.declared)
+
+
+def infer_graph(Graph graph, input_types=None):
+    cdef dict memo = {}
+    cdef Value value
+    cdef Node node = graph.result._next
+    graph.typed = False
+    if input_types is not None:
+        if len(input_types) != len(graph.inputs):
+            raise ModelError(
+                f"the graph `{graph.name}` takes {len(graph.inputs)} inputs, not {len(input_types)}"
+            )
+        for value, type in zip(graph.inputs, input_types):
+            value.type = type
+    while node is not graph.result:
+        infer_node(node, memo)
+        PyErr_CheckSignals()
+        node = node._next
+    graph.typed = True
+    return tuple([value.type for value in graph.result.inputs])
+
+
+cdef object type_seen(array):
+    if hasattr(array, "dtype"):
+        return TensorType(array.dtype, array.shape)
+    return None if array is None else type(array).__name__
+
+
+cpdef tuple run_node(Node node, list arguments):
+    try:
+        return node.op.results(arguments)
+    except Error as error:
+        failure = error
+    except MemoryError:
+        failure = LimitError("its result does not fit in memory", hint="use smaller inputs")
+    except (ArithmeticError, LookupError, ValueError) as error:
+        failure = InputError(str(error), hint="check the values and shapes of the model's inputs")
+    raise blame(failure, node, map(type_seen, arguments)) from None
+
+
+def run_graph(Graph graph, inputs, nodes=None, observe=None):
+    cdef dict live = dict(zip(graph.inputs, inputs, strict=True))
+    cdef dict unread = {}  # How many reads of a value are still to come.
+    cdef list arguments
+    cdef Node node
+    cdef Value value
+    for node in graph.nodes if nodes is None else nodes:
+        arguments = fetch(node, live)
+        results = run_node(node, arguments)
+        if observe is not None:
+            observe(node, arguments, results)
+        for value in node.inputs:
+            if value in unread:
+                unread[value] -= 1
+                if not unread[value]:
+                    del live[value], unread[value]
+        for value, result in zip(node.outputs, results):
+            if value._uses:
+                live[value], unread[value] = result, sum(value._uses.values())
+        PyErr_CheckSignals()
+    return fetch(graph.result, live)
+
+
+cdef list fetch(Node node, dict live):
+    cdef Value value
+    return [
+        None if value is None else live[value] if value.constant is None else value.constant
+        for value in node.inputs
+    ]

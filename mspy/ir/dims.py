@@ -1,0 +1,423 @@
+"""Symbolic dims: integer polynomials over named symbols, in one canonical form.
+
+A `Dim` is an `int` or an `Expr`, and arithmetic works on both. Two dims that compare equal are
+equal for all values of their symbols; two that do not may still be equal. `known_le` and its kin
+answer only what they can prove.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache, reduce
+from typing import TypeAlias
+
+from mspy.support.limits import MAX_DIM_SIZE
+
+Bound: TypeAlias = int | float  # A float is an infinity.
+
+_remembered = lru_cache(maxsize=1 << 14)
+_serials = itertools.count()
+
+
+class Atom:
+    """What polynomials are made of: a symbol, or an operation that they cannot express."""
+
+    __slots__ = ("args", "high", "key", "kind", "low", "size", "text")
+
+    def __init__(
+        self, kind: str, args: tuple[Dim, ...], text: str, low: Bound, high: Bound
+    ) -> None:
+        self.kind, self.args, self.text, self.low, self.high = kind, args, text, low, high
+        # Keys order atoms and tell them apart, also where a symbol is named like an expression.
+        self.key: str = f"{kind}({','.join(map(_key, args))})" if args else f"{kind}{text!r}"
+        self.size: int = 1 + sum(arg.size for arg in args if isinstance(arg, Expr))
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Atom) and self.key == other.key
+
+    def __lt__(self, other: Atom) -> bool:
+        return self.key < other.key
+
+
+Product: TypeAlias = tuple[Atom, ...]
+Terms: TypeAlias = dict[Product, int]
+
+
+class Expr:
+    """A sum of products of atoms, each with an integer coefficient. Never a plain constant."""
+
+    __slots__ = ("high", "key", "low", "size", "terms")
+
+    def __init__(self, terms: Terms) -> None:
+        self.terms = dict(sorted(terms.items(), key=lambda term: (-len(term[0]), term[0])))
+        self.key: str = "+".join(
+            "*".join([str(count), *(atom.key for atom in atoms)])
+            for atoms, count in self.terms.items()
+        )
+        self.size: int = sum(atom.size for atoms in terms for atom in atoms)
+        self.low: Bound = 0
+        self.high: Bound = 0
+        for atoms, count in terms.items():
+            low, high = reduce(_multiply_ranges, ((a.low, a.high) for a in atoms), (count, count))
+            self.low, self.high = self.low + low, self.high + high
+
+    @property
+    def atom(self) -> Atom | None:
+        """The atom that this is, if it is nothing more."""
+        atoms, count = next(iter(self.terms.items()))
+        return atoms[0] if len(self.terms) == len(atoms) == count == 1 else None
+
+    @property
+    def name(self) -> str | None:
+        """The symbol's name, if this is a lone named symbol."""
+        atom = self.atom
+        return atom.text if atom and atom.kind == "symbol" else None
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Expr) and self.key == other.key
+
+    def __add__(self, other: Dim) -> Dim:
+        return _add(self, _dim(other))
+
+    def __mul__(self, other: Dim) -> Dim:
+        return _multiply(self, _dim(other))
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return _floor_divide(self, _dim(other))
+
+    def __rfloordiv__(self, other: Dim) -> Dim:
+        return _floor_divide(_dim(other), self)
+
+    def __mod__(self, other: Dim) -> Dim:
+        return _modulo(self, _dim(other))
+
+    def __rmod__(self, other: Dim) -> Dim:
+        return _modulo(_dim(other), self)
+
+    def __repr__(self) -> str:
+        """A Python expression in the symbols' names."""
+        if atom := self.atom:
+            return atom.text
+        text = ""
+        for atoms, count in self.terms.items():
+            alone = len(atoms) == 1 and abs(count) == 1 and (count > 0 or bool(text))
+            factors = [atom.text if alone and atom.args else _operand(atom) for atom in atoms]
+            if abs(count) != 1 or not atoms:
+                factors.insert(0, str(abs(count)))
+            sign = (" - " if count < 0 else " + ") if text else ("-" if count < 0 else "")
+            text += sign + "*".join(factors)
+        return text
+
+
+Dim: TypeAlias = int | Expr
+Shape: TypeAlias = tuple[Dim, ...]
+
+
+def symbol(name: str) -> Expr:
+    """A named dim, taken to be at least 1."""
+    return Expr({(Atom("symbol", (), name, 1, math.inf),): 1})
+
+
+class _Unknowns:
+    made = 0
+
+
+def unknown(low: Bound = 0, high: Bound = math.inf) -> Dim:
+    """A dim that only a run can tell, equal to no other."""
+    if low == high and math.isfinite(low):
+        return int(low)
+    _Unknowns.made += 1
+    return Expr({(Atom("unknown", (), f"unknown_{next(_serials)}", low, high),): 1})
+
+
+def unknowns_made() -> int:
+    """Changes whenever `unknown` makes a dim, which tells a caller not to reuse a result."""
+    return _Unknowns.made
+
+
+def bounds(dim: Dim) -> tuple[Bound, Bound]:
+    return (dim.low, dim.high) if isinstance(dim, Expr) else (dim, dim)
+
+
+def leaves(dim: Dim) -> set[Atom]:
+    """The symbols and unknowns that a dim is made of."""
+    atoms = {atom for atoms in dim.terms for atom in atoms} if isinstance(dim, Expr) else ()
+    return {
+        leaf
+        for atom in atoms
+        for leaf in (set().union(*map(leaves, atom.args)) if atom.args else (atom,))
+    }
+
+
+def is_known(dim: Dim) -> bool:
+    """Whether the dim follows from named symbols alone."""
+    return all(leaf.kind == "symbol" for leaf in leaves(dim))
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    count: int = 1
+    symbolic: Dim = 1
+    for dim in dims:
+        if isinstance(dim, Expr):
+            symbolic = dim * symbolic
+        else:
+            count *= dim
+    return symbolic * count
+
+
+def ceil_div(dim: Dim, divisor: Dim) -> Dim:
+    """Division that rounds up, for a positive divisor."""
+    return (dim + divisor - 1) // divisor
+
+
+def maximum(first: Dim, second: Dim) -> Dim:
+    if isinstance(first, Expr) or isinstance(second, Expr):
+        return _extreme("max", first, second)
+    return max(first, second)
+
+
+def minimum(first: Dim, second: Dim) -> Dim:
+    if isinstance(first, Expr) or isinstance(second, Expr):
+        return _extreme("min", first, second)
+    return min(first, second)
+
+
+def known_le(first: Dim, second: Dim) -> bool:
+    """Whether `first <= second` for all values of their symbols. False may mean "cannot tell"."""
+    if bounds(first)[1] <= bounds(second)[0]:
+        return True
+    return _never_negative(second - first, 4)
+
+
+def known_unequal(first: Dim, second: Dim) -> bool:
+    return known_le(first + 1, second) or known_le(second + 1, first)
+
+
+OPERATIONS: Mapping[str, Callable[[Dim, Dim], Dim]] = {
+    "//": lambda a, b: a // b,
+    "%": lambda a, b: a % b,
+    "max": maximum,
+    "min": minimum,
+}
+
+
+def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
+    """The dim with symbols replaced by name."""
+    if not isinstance(dim, Expr):
+        return dim
+
+    def of_atom(atom: Atom) -> Dim:
+        if atom.args:
+            return reduce(OPERATIONS[atom.kind], (substitute(arg, values) for arg in atom.args))
+        return values.get(atom.text, Expr({(atom,): 1}))
+
+    return sum(count * product(map(of_atom, atoms)) for atoms, count in dim.terms.items())
+
+
+def _dim(value: Dim) -> Dim:
+    return value if isinstance(value, Expr) else value.__index__()  # NumPy's integers wrap.
+
+
+def _key(dim: Dim) -> str:
+    return dim.key if isinstance(dim, Expr) else str(dim)
+
+
+def _terms(dim: Dim) -> Terms:
+    return dim.terms if isinstance(dim, Expr) else {(): dim} if dim else {}
+
+
+def _operand(part: Atom | Dim) -> str:
+    """Text that keeps its meaning beside `*`, `//` or `%`."""
+    atom = part.atom if isinstance(part, Expr) else part
+    if isinstance(atom, Atom):
+        return atom.text if atom.kind in ("max", "min") or atom.text.isidentifier() else f"({atom.text})"
+    return str(part) if isinstance(part, int) else f"({part})"
+
+
+def _multiply_ranges(first: tuple[Bound, Bound], second: tuple[Bound, Bound]) -> tuple[Bound, Bound]:
+    corners = [a * b if a and b else 0 for a in first for b in second]
+    low, high = min(corners), max(corners)
+    return (low if low > -(2**128) else -math.inf), (high if high < 2**128 else math.inf)
+
+
+def _from_terms(terms: Terms) -> Dim:
+    terms = {atoms: count for atoms, count in terms.items() if count}
+    if not any(terms):
+        return terms.get((), 0)
+    size = sum(atom.size for atoms in terms for atom in atoms)
+    if size > MAX_DIM_SIZE or max(map(abs, terms.values())) >= 2**63:
+        return unknown(-math.inf)
+    return Expr(terms)
+
+
+def _from_atom(kind: str, args: tuple[Dim, ...], low: Bound, high: Bound) -> Dim:
+    if low == high and math.isfinite(low):
+        return int(low)
+    if kind in ("max", "min"):
+        text = f"{kind}({', '.join(map(str, args))})"
+    else:
+        text = f" {kind} ".join(map(_operand, args))
+    return _from_terms({(Atom(kind, args, text, low, high),): 1})
+
+
+@_remembered
+def _add(first: Expr, second: Dim) -> Dim:
+    terms = dict(first.terms)
+    for atoms, count in _terms(second).items():
+        terms[atoms] = terms.get(atoms, 0) + count
+    return _from_terms(terms)
+
+
+@_remembered
+def _multiply(first: Expr, second: Dim) -> Dim:
+    if second == 1:
+        return first
+    terms: Terms = {}
+    for (left, a), (right, b) in itertools.product(first.terms.items(), _terms(second).items()):
+        atoms = tuple(sorted(left + right))
+        terms[atoms] = terms.get(atoms, 0) + a * b
+    return _from_terms(terms)
+
+
+def _without(atoms: Product, factors: Product) -> Product | None:
+    rest = list(atoms)
+    for factor in factors:
+        if factor not in rest:
+            return None
+        rest.remove(factor)
+    return tuple(rest)
+
+
+def _exact_quotient(dividend: Dim, divisor: Expr) -> Dim | None:
+    """Long division of polynomials, where it leaves no remainder."""
+    lead, lead_count = next(iter(divisor.terms.items()))
+    quotient: Dim = 0
+    for _ in range(MAX_DIM_SIZE):
+        if dividend == 0:
+            return quotient
+        atoms, count = next(iter(_terms(dividend).items()))
+        if (rest := _without(atoms, lead)) is None or count % lead_count:
+            break
+        step = _from_terms({rest: count // lead_count})
+        quotient, dividend = quotient + step, dividend - step * divisor
+    return None
+
+
+@_remembered
+def _floor_divide(dividend: Dim, divisor: Dim) -> Dim:
+    if isinstance(divisor, Expr):
+        return _divide_by_expr(dividend, divisor)
+    if divisor < 0:
+        return -dividend // -divisor
+    whole = _from_terms({atoms: count // divisor for atoms, count in _terms(dividend).items()})
+    rest = dividend - whole * divisor
+    if not isinstance(rest, Expr):
+        return whole
+    offset = rest.terms.get((), 0)
+    common = math.gcd(divisor, *(count for atoms, count in rest.terms.items() if atoms))
+    if common > 1:
+        reduced = _from_terms({atoms: count // common for atoms, count in rest.terms.items()})
+        return whole + reduced // (divisor // common)
+    inner = rest - offset
+    atom = inner.atom if isinstance(inner, Expr) else None
+    if atom and atom.kind == "//" and isinstance(by := atom.args[1], int):
+        return whole + (atom.args[0] + offset * by) // (by * divisor)
+    low, high = (b // divisor if math.isfinite(b) else b for b in bounds(rest))
+    return whole + _from_atom("//", (rest, divisor), low, high)
+
+
+def _divide_by_expr(dividend: Dim, divisor: Expr) -> Dim:
+    if (quotient := _exact_quotient(dividend, divisor)) is not None:
+        return quotient
+    # Cancel what can be, so that (6*b*s) // (4*b) needs no b.
+    content = math.gcd(*divisor.terms.values())
+    primitive = divisor // content
+    assert isinstance(primitive, Expr)
+    if content > 1 and (quotient := _exact_quotient(dividend, primitive)) is not None:
+        return quotient // content
+    low, high = bounds(dividend)
+    natural = low >= 0 and divisor.low >= 0
+    least = int(natural and known_le(divisor, dividend))
+    return _from_atom("//", (dividend, divisor), *((least, high) if natural else (-math.inf, math.inf)))
+
+
+@_remembered
+def _modulo(dividend: Dim, divisor: Dim) -> Dim:
+    if isinstance(divisor, Expr):
+        if _exact_quotient(dividend, divisor) is not None:
+            return 0
+        low, high = (0, divisor.high - 1) if divisor.low >= 0 else (-math.inf, math.inf)
+        return _from_atom("%", (dividend, divisor), low, high)
+    if divisor < 0:
+        return -(-dividend % -divisor)
+    rest = _from_terms({atoms: count % divisor for atoms, count in _terms(dividend).items()})
+    if not isinstance(rest, Expr) or (rest.low >= 0 and rest.high < divisor):
+        return rest
+    return _from_atom("%", (rest, divisor), 0, divisor - 1)
+
+
+@_remembered
+def _extreme(kind: str, first: Dim, second: Dim) -> Dim:
+    def loses(a: Dim, b: Dim) -> bool:
+        return known_le(a, b) if kind == "max" else known_le(b, a)
+
+    kept: list[Dim] = []
+    for dim in (first, second):
+        atom = dim.atom if isinstance(dim, Expr) else None
+        for arg in atom.args if atom and atom.kind == kind else (dim,):
+            if not any(loses(arg, other) for other in kept):
+                kept = [*(other for other in kept if not loses(other, arg)), arg]
+    if len(kept) == 1:
+        return kept[0]
+    pick = max if kind == "max" else min
+    lows, highs = zip(*map(bounds, kept), strict=True)
+    return _from_atom(kind, tuple(sorted(kept, key=_key)), pick(lows), pick(highs))
+
+
+@_remembered
+def _never_negative(dim: Dim, depth: int) -> bool:
+    low, high = bounds(dim)
+    if low >= 0 or high < 0 or depth == 0 or not isinstance(dim, Expr):
+        return low >= 0
+    for atoms, count in dim.terms.items():
+        if len(atoms) != 1 or not (atom := atoms[0]).args:
+            continue
+        rest = _from_terms({**dim.terms, atoms: 0})
+        if atom.kind in ("max", "min"):
+            needed = any if (atom.kind == "max") == (count > 0) else all
+            return needed(_never_negative(rest + count * arg, depth - 1) for arg in atom.args)
+        if atom.kind == "//" and isinstance(by := atom.args[1], int):
+            # by * (x // by) lies between x - by + 1 and x.
+            nearest = atom.args[0] - (by - 1 if count > 0 else 0)
+            return _never_negative(by * rest + count * nearest + by - 1, depth - 1)
+    # A product of positive atoms is at least each of its parts, so b*s covers s.
+    spare = {atoms: count for atoms, count in dim.terms.items() if count > 0}
+    for atoms, count in dim.terms.items():
+        if any(atom.low < 1 for atom in atoms):
+            return False
+        for larger in spare:
+            if count < 0 and _without(larger, atoms) is not None:
+                taken = min(spare[larger], -count)
+                spare[larger], count = spare[larger] - taken, count + taken
+        if count < 0:
+            return False
+    return True
