@@ -11,7 +11,7 @@ except ModuleNotFoundError as error:
     ) from None
 
 from mspy.ir._types import DEFAULT_FORMAT, UNKNOWN, TensorType, Type, UnknownRank
-from mspy.ir._walks import infer_graph, infer_node, run_graph, run_node
+from mspy.ir._walks import infer_graph, infer_node, infer_types, run_graph, run_node
 from mspy.ir.containers import ListType, OptionalType
 from mspy.ir.dims import Dim, Expr, Shape, symbol
 from mspy.ir.dtypes import Array, DType
@@ -36,6 +36,7 @@ __all__ = [
     "Value",
     "infer_graph",
     "infer_node",
+    "infer_types",
     "run_graph",
     "run_node",
     "symbol",

@@ -76,6 +76,9 @@ class Node:
     def graph(self) -> Graph | None:
         """None once removed."""
     @property
+    def op_type(self) -> str:
+        """The operator's name as the model's file spells it, or else as mspy does."""
+    @property
     def label(self) -> str:
         """How messages name it."""
     def set_inputs(self, inputs: Iterable[Value | None]) -> None: ...

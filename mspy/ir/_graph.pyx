@@ -85,8 +85,12 @@ cdef class Node:
         return self.outputs[0]
 
     @property
+    def op_type(self):
+        return getattr(self.source, "op_type", None) or self.op.display_name
+
+    @property
     def label(self):
-        return f"`{self.name}` ({self.op.display_name})"
+        return f"`{self.name}` ({self.op_type})"
 
     cpdef void set_inputs(self, inputs) except *:
         cdef Value value

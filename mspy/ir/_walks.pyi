@@ -1,8 +1,14 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from mspy.ir._graph import Graph, Node
+from mspy.ir._graph import Graph, Node, Value
 from mspy.ir._types import Type
+from mspy.ir.operator import Operator
+
+def infer_types(
+    op: Operator, inputs: Iterable[Value | None], name: str, memo: dict[Any, Any]
+) -> tuple[Type, ...]:
+    """The types that a node of this name would give."""
 
 def infer_node(node: Node, memo: dict[Any, Any]) -> None:
     """Set the types of a node's outputs. `memo` starts empty and is shared between calls."""

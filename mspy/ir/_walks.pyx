@@ -9,26 +9,34 @@ from mspy.ir.dims import unknowns_made
 from mspy.support.errors import Error, InputError, LimitError, ModelError
 
 
-cdef object blame(error, Node node, types):
+cdef object blame(error, str name, op_type, types):
     """Name the node in an error, unless one in a subgraph is named already."""
     if error.node is None:
         given = ", ".join(["none" if type is None else str(type) for type in types])
-        error.node = node.name
-        error.message = f"{node.label}: {error.message}"
+        error.node = name
+        error.message = f"`{name}` ({op_type}): {error.message}"
         if given:
             error.message += f"\n  its inputs are {given}"
         error.args = (error.message,)
     return error
 
 
-cdef tuple apply_rule(Node node, tuple key, dict memo):
-    before = unknowns_made()
-    try:
-        types = node.op.result_types(key[1:])
-    except Error as error:
-        raise blame(error, node, key[1:]) from None
-    if unknowns_made() == before:
-        memo[key] = types
+cpdef tuple infer_types(op, inputs, str name, dict memo, Node node=None):
+    cdef Value value
+    cdef list parts = [op]
+    for value in inputs:
+        parts.append(None if value is None else value.type)
+    cdef tuple key = tuple(parts)
+    cdef tuple types = memo.get(key)
+    if types is None:
+        before = unknowns_made()
+        try:
+            types = op.result_types(key[1:])
+        except Error as error:
+            op_type = op.display_name if node is None else node.op_type
+            raise blame(error, name, op_type, key[1:]) from None
+        if unknowns_made() == before:  # Two nodes never share a dim that only a run can tell.
+            memo[key] = types
     return types
 
 
@@ -43,17 +51,11 @@ cdef object with_declared(type, declared):
 
 cpdef void infer_node(Node node, dict memo) except *:
     cdef Value value
-    cdef list parts = [node.op]
     cdef Py_ssize_t index
-    for value in node.inputs:
-        parts.append(None if value is None else value.type)
-    cdef tuple key = tuple(parts)
-    cdef tuple types = memo.get(key)
-    if types is None:
-        types = apply_rule(node, key, memo)
+    cdef tuple types = infer_types(node.op, node.inputs, node.name, memo, node)
     if len(types) < len(node.outputs):
         error = ModelError(f"it lists {len(node.outputs)} outputs, but gives {len(types)}")
-        raise blame(error, node, key[1:])
+        raise blame(error, node.name, node.op_type, ())
     for index in range(len(node.outputs)):
         value = node.outputs[index]
         value.type = types[index]
@@ -89,14 +91,14 @@ cdef object type_seen(array):
 
 cpdef tuple run_node(Node node, list arguments):
     try:
-        return node.op.results(arguments)
+        return node.op.results(arguments, node)
     except Error as error:
         failure = error
     except MemoryError:
         failure = LimitError("its result does not fit in memory", hint="use smaller inputs")
     except (ArithmeticError, LookupError, ValueError) as error:
         failure = InputError(str(error), hint="check the values and shapes of the model's inputs")
-    raise blame(failure, node, map(type_seen, arguments)) from None
+    raise blame(failure, node.name, node.op_type, map(type_seen, arguments)) from None
 
 
 def run_graph(Graph graph, inputs, nodes=None, observe=None):

@@ -51,9 +51,10 @@ Terms: TypeAlias = dict[Product, int]
 class Expr:
     """A sum of products of atoms, each with an integer coefficient. Never a plain constant."""
 
-    __slots__ = ("high", "key", "low", "size", "terms")
+    __slots__ = ("high", "key", "low", "size", "terms", "unmarked")
 
-    def __init__(self, terms: Terms) -> None:
+    def __init__(self, terms: Terms, unmarked: Expr | None = None) -> None:
+        self.unmarked = unmarked  # Set by `as_size`.
         self.terms = dict(sorted(terms.items(), key=lambda term: (-len(term[0]), term[0])))
         self.key: str = "+".join(
             "*".join([str(count), *(atom.key for atom in atoms)])
@@ -85,10 +86,10 @@ class Expr:
         return isinstance(other, Expr) and self.key == other.key
 
     def __add__(self, other: Dim) -> Dim:
-        return _add(self, _dim(other))
+        return _add(self.unmarked or self, _dim(other))
 
     def __mul__(self, other: Dim) -> Dim:
-        return _multiply(self, _dim(other))
+        return _multiply(self.unmarked or self, _dim(other))
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -102,16 +103,16 @@ class Expr:
         return -self + other
 
     def __floordiv__(self, other: Dim) -> Dim:
-        return _floor_divide(self, _dim(other))
+        return _floor_divide(_dim(self), _dim(other))
 
     def __rfloordiv__(self, other: Dim) -> Dim:
-        return _floor_divide(_dim(other), self)
+        return _floor_divide(_dim(other), _dim(self))
 
     def __mod__(self, other: Dim) -> Dim:
-        return _modulo(self, _dim(other))
+        return _modulo(_dim(self), _dim(other))
 
     def __rmod__(self, other: Dim) -> Dim:
-        return _modulo(_dim(other), self)
+        return _modulo(_dim(other), _dim(self))
 
     def __repr__(self) -> str:
         """A Python expression in the symbols' names."""
@@ -154,8 +155,18 @@ def unknowns_made() -> int:
     return _Unknowns.made
 
 
+def as_size(dim: Dim) -> Dim:
+    """The same dim, marked as never negative because some tensor has it, as `n - 2` may be.
+
+    That is a fact about one graph, so the mark stays out of arithmetic, which all graphs share.
+    """
+    return Expr(dim.terms, dim.unmarked or dim) if isinstance(dim, Expr) and dim.low < 0 else dim
+
+
 def bounds(dim: Dim) -> tuple[Bound, Bound]:
-    return (dim.low, dim.high) if isinstance(dim, Expr) else (dim, dim)
+    if isinstance(dim, Expr):
+        return (0 if dim.unmarked else dim.low), dim.high
+    return dim, dim
 
 
 def leaves(dim: Dim) -> set[Atom]:
@@ -190,15 +201,17 @@ def ceil_div(dim: Dim, divisor: Dim) -> Dim:
 
 
 def maximum(first: Dim, second: Dim) -> Dim:
-    if isinstance(first, Expr) or isinstance(second, Expr):
-        return _extreme("max", first, second)
-    return max(first, second)
+    for smaller, larger in (first, second), (second, first):
+        if bounds(smaller)[1] <= bounds(larger)[0]:
+            return larger
+    return _extreme("max", _dim(first), _dim(second))
 
 
 def minimum(first: Dim, second: Dim) -> Dim:
-    if isinstance(first, Expr) or isinstance(second, Expr):
-        return _extreme("min", first, second)
-    return min(first, second)
+    for smaller, larger in (first, second), (second, first):
+        if bounds(smaller)[1] <= bounds(larger)[0]:
+            return smaller
+    return _extreme("min", _dim(first), _dim(second))
 
 
 def known_le(first: Dim, second: Dim) -> bool:
@@ -208,8 +221,12 @@ def known_le(first: Dim, second: Dim) -> bool:
     return _never_negative(second - first, 4)
 
 
+def known_less(first: Dim, second: Dim) -> bool:
+    return bounds(first)[1] < bounds(second)[0] or known_le(first + 1, second)
+
+
 def known_unequal(first: Dim, second: Dim) -> bool:
-    return known_le(first + 1, second) or known_le(second + 1, first)
+    return known_less(first, second) or known_less(second, first)
 
 
 OPERATIONS: Mapping[str, Callable[[Dim, Dim], Dim]] = {
@@ -234,7 +251,9 @@ def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
 
 
 def _dim(value: Dim) -> Dim:
-    return value if isinstance(value, Expr) else value.__index__()  # NumPy's integers wrap.
+    if isinstance(value, Expr):
+        return value.unmarked or value
+    return value.__index__()  # NumPy's integers would wrap.
 
 
 def _key(dim: Dim) -> str:
@@ -398,10 +417,10 @@ def _never_negative(dim: Dim, depth: int) -> bool:
     low, high = bounds(dim)
     if low >= 0 or high < 0 or depth == 0 or not isinstance(dim, Expr):
         return low >= 0
-    for atoms, count in dim.terms.items():
-        if len(atoms) != 1 or not (atom := atoms[0]).args:
-            continue
-        rest = _from_terms({**dim.terms, atoms: 0})
+    lone = [(atoms[0], count) for atoms, count in dim.terms.items() if len(atoms) == 1]
+    # Split into cases before choosing an argument, since each case may want another choice.
+    for atom, count in sorted(lone, key=lambda term: (term[0].kind == "max") == (term[1] > 0)):
+        rest = _from_terms({**dim.terms, (atom,): 0})
         if atom.kind in ("max", "min"):
             needed = any if (atom.kind == "max") == (count > 0) else all
             return needed(_never_negative(rest + count * arg, depth - 1) for arg in atom.args)

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from mspy.ir._graph import Graph
+from mspy.ir._graph import Graph, Node
 from mspy.support.errors import ModelError
 
 if TYPE_CHECKING:
@@ -105,8 +105,8 @@ class Operator(_Attributes):
         """The types of the outputs, given those of the inputs."""
         raise NotImplementedError
 
-    def results(self, values: list[Any]) -> tuple[Any, ...]:
-        """The outputs, given the inputs."""
+    def results(self, values: list[Any], node: Node | None = None) -> tuple[Any, ...]:
+        """The outputs, given the inputs. The node tells what arrays cannot, such as formats."""
         raise NotImplementedError
 
     def __repr__(self) -> str:

@@ -39,7 +39,7 @@ cpdef tuple axis_indices(axes, Py_ssize_t rank):
     return found
 
 
-cpdef object same_dim(first, second):
+def same_dim(first, second):
     if first == second:
         return first
     if dims.known_unequal(first, second):

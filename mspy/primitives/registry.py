@@ -1,0 +1,31 @@
+"""Finding operators by name. Every module of this package is a family of declarations."""
+
+import functools
+import importlib
+import pkgutil
+from collections.abc import Mapping
+
+from mspy import primitives
+from mspy.primitives.op import DECLARED, Op
+from mspy.support.errors import UnsupportedError, did_you_mean
+
+
+@functools.cache
+def operators() -> Mapping[str, type[Op]]:
+    """Every operator by name, those that users declare included."""
+    for module in pkgutil.iter_modules(primitives.__path__):
+        importlib.import_module(f"{primitives.__name__}.{module.name}")
+    return DECLARED
+
+
+def operator_named(name: str) -> type[Op]:
+    known = operators()
+    if name not in known:
+        hint = f"{did_you_mean(name, known)}docs/operators.md lists them all"
+        raise UnsupportedError(f"there is no operator `{name}`", hint=hint)
+    return known[name]
+
+
+def onnx_operators() -> dict[str, type[Op]]:
+    """The operators of ONNX's default domain that mspy has natively, by their ONNX names."""
+    return {op.onnx.op_type: op for op in operators().values() if op.onnx}
