@@ -6,6 +6,7 @@ option(MSPY_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(Cython MODULE REQUIRED VERSION 3.1)
+find_package(Threads REQUIRED)
 include(UseCython)
 
 set(CMAKE_C_STANDARD 11)
@@ -31,7 +32,12 @@ foreach(source IN LISTS cython_sources)
   python_add_library(${target} MODULE ${generated} WITH_SOABI)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${module}
                         LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/${package})
-  if(NOT package STREQUAL "mspy/loops" AND NOT MSPY_SANITIZE)
+  if(package STREQUAL "mspy/loops")
+    # Integers wrap, and selects may be vectorised.
+    target_compile_options(${target} PRIVATE -fwrapv -fno-trapping-math)
+    target_include_directories(${target} PRIVATE ${MSPY_ROOT}/${package})
+    target_link_libraries(${target} PRIVATE Threads::Threads m)
+  elseif(NOT MSPY_SANITIZE)
     # Graph code calls into CPython on every line: -O3 only makes it slower to build.
     target_compile_options(${target} PRIVATE -O2)
   endif()
