@@ -44,7 +44,8 @@ def program_kernel(
         outputs, wiring = list(ports)[len(inputs) :], []
     facts = {name: _facts(port) for name, port in ports.items()}
     numbers: dict[str | None, int] = {name: number for number, name in enumerate(ports)}
-    edges = [[numbers.get(name) for name in names] for names in (*wiring, outputs)]
+    edges = [[numbers.get(name) for name in names] for names in wiring]
+    edges.append([numbers[name] for name in outputs])
     name = document["fusion_op_name"]
     identity = murmur64a(encoded(dumps([name, edges, list(facts.values())])))
     stem = re.sub(r"\W", "_", name.rsplit("_", 2)[0], flags=re.ASCII)[:64]
