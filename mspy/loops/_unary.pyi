@@ -1,0 +1,3 @@
+from mspy.ir.dtypes import Array
+
+def unary(name: str, x: Array) -> Array: ...

@@ -1,0 +1,159 @@
+# cython: boundscheck=False, wraparound=False, cdivision=True
+"""Functions of one array."""
+
+from cython cimport floating
+
+from mspy.loops._elementary cimport ceil, erf, exp, fabs, floor, log, log1p, rint, sqrt, tanh
+from mspy.loops._walk cimport (
+    OTHER, Kind, Task, as_array, cloned, is_float, is_half, kind_of, number, walk,
+)
+
+import numpy as np
+
+from mspy.loops._cast import cast, copy
+
+include "_specialise.pxi"
+
+cdef enum Op:
+    ABS, NEG, SIGN, SQUARE, RELU
+    NOT, BITWISE_NOT
+    FLOOR, CEIL, ROUND
+    SQRT, RSQRT, RECIPROCAL, EXP, LOG, TANH, ERF, SIGMOID, GELU, GELU_TANH, SOFTPLUS, SIN, COS
+
+cdef dict OPS = {
+    "abs": ABS, "neg": NEG, "sign": SIGN, "square": SQUARE, "relu": RELU,
+    "not": NOT, "bitwise_not": BITWISE_NOT, "floor": FLOOR, "ceil": CEIL, "round": ROUND,
+    "sqrt": SQRT, "rsqrt": RSQRT, "reciprocal": RECIPROCAL, "exp": EXP, "log": LOG, "tanh": TANH,
+    "erf": ERF, "sigmoid": SIGMOID, "gelu": GELU, "gelu_tanh": GELU_TANH, "softplus": SOFTPLUS,
+    "sin": SIN, "cos": COS,
+}
+cdef dict UFUNCS = {
+    "abs": np.abs, "neg": np.negative, "sign": np.sign, "square": np.square, "round": np.rint,
+    "sqrt": np.sqrt, "rsqrt": lambda x: 1 / np.sqrt(x), "reciprocal": np.reciprocal,
+    "exp": np.exp, "log": np.log, "tanh": np.tanh, "sin": np.sin, "cos": np.cos,
+}
+cdef object empty = np.empty
+
+
+cdef cloned compute(const Task* task, number** blocks, Py_ssize_t n) noexcept nogil:
+    cdef number* out = blocks[0]
+    cdef const number* x = blocks[1]
+    cdef number zero = 0
+    cdef Py_ssize_t i
+    if task.op == ABS:
+        for i in range(n):
+            if number in floating:
+                out[i] = fabs(x[i])
+            else:
+                out[i] = -x[i] if x[i] < zero else x[i]
+    elif task.op == NEG:
+        for i in range(n):
+            out[i] = -x[i]
+    elif task.op == SIGN:
+        for i in range(n):
+            out[i] = <number>((x[i] > zero) - (x[i] < zero)) if x[i] == x[i] else x[i]
+    elif task.op == SQUARE:
+        for i in range(n):
+            out[i] = x[i] * x[i]
+    elif task.op == RELU:
+        for i in range(n):
+            out[i] = zero if x[i] < zero else x[i]
+    elif number in floating:
+        compute_float(task.op, out, x, n)
+    elif task.op == NOT:
+        for i in range(n):
+            out[i] = x[i] == zero
+    else:
+        for i in range(n):
+            out[i] = ~x[i]
+    return 0
+
+
+cdef cloned compute_float(int op, floating* out, const floating* x, Py_ssize_t n) noexcept nogil:
+    # A bare literal would be a double, and widen the whole expression.
+    cdef floating zero = 0, half = 0.5, one = 1, root_half = 0.7071067811865476
+    cdef floating slope = 1.5957691216057308, cubic = 0.044715  # The slope is 2 sqrt(2 / pi).
+    cdef floating t
+    cdef Py_ssize_t i
+    if op == FLOOR:
+        for i in range(n):
+            out[i] = floor(x[i])
+    elif op == CEIL:
+        for i in range(n):
+            out[i] = ceil(x[i])
+    elif op == ROUND:
+        for i in range(n):
+            out[i] = rint(x[i])
+    elif op == SQRT:
+        for i in range(n):
+            out[i] = sqrt(x[i])
+    elif op == RSQRT:
+        for i in range(n):
+            t = sqrt(x[i])
+            out[i] = one / t
+    elif op == RECIPROCAL:
+        for i in range(n):
+            out[i] = one / x[i]
+    elif op == EXP:
+        for i in range(n):
+            out[i] = exp(x[i])
+    elif op == LOG:
+        for i in range(n):
+            out[i] = log(x[i])
+    elif op == TANH:
+        for i in range(n):
+            out[i] = tanh(x[i])
+    elif op == ERF:
+        for i in range(n):
+            out[i] = erf(x[i])
+    elif op == SIGMOID:
+        for i in range(n):
+            t = exp(-fabs(x[i]))
+            out[i] = (t if x[i] < zero else one) / (one + t)
+    elif op == GELU:
+        for i in range(n):
+            t = erf(x[i] * root_half)
+            out[i] = half * x[i] * (one + t)
+    elif op == GELU_TANH:  # (1 + tanh u) / 2 is 1 / (1 + exp -2u), which does not cancel.
+        for i in range(n):
+            t = exp(-slope * x[i] * (one + cubic * x[i] * x[i]))
+            out[i] = x[i] / (one + t)
+    elif op == SOFTPLUS:
+        for i in range(n):
+            t = log1p(exp(-fabs(x[i])))
+            out[i] = t + (zero if x[i] < zero else x[i])
+    return 0
+
+
+cdef object through_numpy(str name, x, Kind kind):
+    if name not in UFUNCS or x.dtype.kind not in "fc" and not is_half(kind):
+        raise TypeError(f"{name} is not defined for {x.dtype}")
+    with np.errstate(all="ignore"):
+        if is_half(kind):
+            return cast(UFUNCS[name](cast(x, np.float32)), x.dtype)
+        return np.asarray(UFUNCS[name](x), order="C")
+
+
+def unary(str name, x):
+    """Apply a function to each element. Integers take float functions in float64 and truncate."""
+    cdef Op op = OPS[name]
+    x = as_array(x)
+    dtype = x.dtype
+    cdef Kind kind = kind_of(dtype)
+    if kind == OTHER:
+        return through_numpy(name, x, kind)
+    if is_float(kind):
+        if op == NOT or op == BITWISE_NOT:
+            raise TypeError(f"{name} is not defined for {dtype}")
+        if op == SIN or op == COS or kind == FLOAT64 and op in (EXP, LOG, TANH):  # Faster there.
+            return through_numpy(name, x, kind)
+    elif op >= SQRT:
+        return cast(unary(name, cast(x, np.float64)), dtype)
+    elif op >= FLOOR:
+        return copy(x)
+    elif kind == BOOL:
+        op = NOT if op == NOT or op == BITWISE_NOT else SIGN
+    cdef Task task = Task(kernel=kernel, op=op, kind=kind, widens=True)
+    out = empty(x.shape, dtype)
+    walk(&task, (out, x))
+    return out

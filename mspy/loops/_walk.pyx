@@ -1,0 +1,435 @@
+# cython: boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False
+"""The walk that every elementwise loop shares.
+
+It cuts the broadcast shape into tiles, and hands a kernel each operand's tile as one aligned,
+contiguous block: in place where the tile already is one, else through a buffer in L1. So strides,
+broadcasting, transposes, misalignment, halves and threads are dealt with here, once.
+"""
+
+from cpython.buffer cimport PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
+from libc.stdlib cimport llabs
+from libc.string cimport memcpy
+
+import os
+
+import ml_dtypes
+import numpy as np
+
+cdef extern from "cpu.h" nogil:
+    enum: MS_MAX_THREADS
+    void prefetch "__builtin_prefetch" (const void* address)
+    int ms_parallel_for(RangeBody body, const void* context, ptrdiff_t count, int threads)
+
+cdef extern from "halves.h" nogil:
+    void ms_widen_float16(float* out, const void* x, ptrdiff_t n)
+    void ms_widen_bfloat16(float* out, const void* x, ptrdiff_t n)
+    void ms_narrow_float16(void* out, const float* x, ptrdiff_t n)
+    void ms_narrow_bfloat16(void* out, const float* x, ptrdiff_t n)
+
+cdef extern from "transpose.h" nogil:
+    void ms_transpose_square(
+        char* out, ptrdiff_t out_stride, const char* x, ptrdiff_t stride, int size
+    )
+
+cdef enum:
+    MAX_AXES = 66  # NumPy's 64, and two of size 1 so that a tile always has rows and columns.
+    CACHE_LINE = 64
+    SQUARE = 32  # The side of a transposed tile.
+    LONG_ROW = 256  # From here on a row is worth a kernel call of its own.
+    WORK_PER_THREAD = 1 << 19  # Elements that repay starting a thread.
+
+cdef struct Axis:
+    Py_ssize_t size
+    Py_ssize_t tile
+    Py_ssize_t strides[MAX_OPERANDS]
+
+cdef struct Operand:
+    char* data
+    Py_ssize_t itemsize
+    Kind kind
+    bint widened
+
+cdef struct Plan:
+    const Task* task
+    int count
+    Operand operands[MAX_OPERANDS]
+    int rank
+    Axis axes[MAX_AXES]  # Outermost first.
+    int row_axis
+    int column_axis
+
+cdef struct Tile:
+    char* data
+    Py_ssize_t rows, columns, row_stride, column_stride
+
+cdef object ndarray = np.ndarray
+cdef dict KINDS = {
+    np.dtype(scalar): kind
+    for kind, scalar in enumerate(
+        ["?", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", ml_dtypes.bfloat16, "f4", "f8"]
+    )
+}
+cdef int max_threads = 1
+
+
+def set_threads(count=None):
+    """Let large loops use up to `count` threads (None: one per CPU). Return the previous limit."""
+    global max_threads
+    if count is None:
+        count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    previous, max_threads = max_threads, max(1, min(count or 1, MS_MAX_THREADS))
+    return previous
+
+
+set_threads()
+
+
+cdef int in_parallel(
+    RangeBody body, const void* context, Py_ssize_t count, Py_ssize_t work
+) noexcept nogil:
+    """Run `body` over `count` items that together touch `work` elements."""
+    cdef Py_ssize_t threads = min(work // WORK_PER_THREAD, count, max_threads)
+    if threads <= 1:
+        return body(context, 0, count)
+    return ms_parallel_for(body, context, count, threads)
+
+
+cdef Kind kind_of(dtype) except *:
+    return KINDS.get(dtype, OTHER)
+
+
+cdef object as_array(x):
+    return x if type(x) is ndarray else np.asarray(x)
+
+
+cdef tuple broadcast_shape(tuple arrays):
+    cdef tuple shape = (), other
+    cdef list merged
+    cdef Py_ssize_t axis, offset
+    for array in arrays:
+        other = array.shape
+        if len(other) > len(shape):
+            shape, other = other, shape
+        if not other or other == shape:
+            continue
+        merged, offset = list(shape), len(shape) - len(other)
+        for axis in range(len(other)):
+            if merged[offset + axis] == 1:
+                merged[offset + axis] = other[axis]
+            elif other[axis] != 1 and other[axis] != merged[offset + axis]:
+                raise ValueError(f"shapes {shape} and {other} do not broadcast")
+        shape = tuple(merged)
+    return shape
+
+
+cdef char* address_of(array) except? NULL:
+    cdef Py_buffer view
+    PyObject_GetBuffer(array, &view, PyBUF_STRIDES)
+    cdef char* address = <char*>view.buf
+    PyBuffer_Release(&view)
+    return address
+
+
+# Moving tiles
+
+cdef void widen(Kind kind, float* out, const char* halves, Py_ssize_t n) noexcept nogil:
+    if kind == FLOAT16:
+        ms_widen_float16(out, <const void*>halves, n)
+    else:
+        ms_widen_bfloat16(out, <const void*>halves, n)
+
+
+cdef void narrow(Kind kind, char* halves, const float* x, Py_ssize_t n) noexcept nogil:
+    if kind == FLOAT16:
+        ms_narrow_float16(<void*>halves, x, n)
+    else:
+        ms_narrow_bfloat16(<void*>halves, x, n)
+
+
+cdef inline void copy_line(char* out, const char* x, Py_ssize_t nbytes) noexcept nogil:
+    """memcpy, without the call for short lines. The last move overlaps the one before."""
+    cdef Py_ssize_t i
+    if 16 <= nbytes <= 256:
+        for i in range(0, nbytes - 16, 16):
+            memcpy(out + i, x + i, 16)
+        memcpy(out + nbytes - 16, x + nbytes - 16, 16)
+    else:
+        memcpy(out, x, nbytes)
+
+
+cdef inline void pack_transposed(word* block, Tile tile) noexcept nogil:
+    """In squares; those at the far edges overlap their neighbours."""
+    cdef Py_ssize_t side = 16 // sizeof(word), i, j, row, column
+    cdef const char* line
+    for j in range((tile.columns + side - 1) // side):
+        column = min(j * side, tile.columns - side)
+        line = tile.data + column * tile.column_stride
+        for i in range(side):  # These lines usually make up the next tile.
+            prefetch(line + (tile.columns + i) * tile.column_stride)
+            prefetch(line + (tile.columns + i) * tile.column_stride + CACHE_LINE)
+        for i in range((tile.rows + side - 1) // side):
+            row = min(i * side, tile.rows - side)
+            ms_transpose_square(
+                <char*>(block + row * tile.columns + column), tile.columns * sizeof(word),
+                line + row * sizeof(word), tile.column_stride, sizeof(word),
+            )
+
+
+cdef cloned pack_words(word* block, Tile tile) noexcept nogil:
+    cdef Py_ssize_t row, column
+    cdef const char* line
+    cdef word value
+    if tile.column_stride == 0:
+        for row in range(tile.rows):
+            memcpy(&value, tile.data + row * tile.row_stride, sizeof(word))
+            for column in range(tile.columns):
+                block[row * tile.columns + column] = value
+    elif tile.column_stride == sizeof(word) and tile.columns >= 8:
+        for row in range(tile.rows):
+            line = tile.data + row * tile.row_stride
+            prefetch(line + 2 * CACHE_LINE)  # Too many rows for the CPU to follow by itself.
+            copy_line(<char*>(block + row * tile.columns), line, tile.columns * sizeof(word))
+    elif tile.row_stride == sizeof(word) and min(tile.rows, tile.columns) * sizeof(word) >= 16:
+        pack_transposed(block, tile)
+    elif tile.columns < min(tile.rows, 8):
+        for column in range(tile.columns):
+            line = tile.data + column * tile.column_stride
+            for row in range(tile.rows):
+                memcpy(&value, line + row * tile.row_stride, sizeof(word))
+                block[row * tile.columns + column] = value
+    else:
+        for row in range(tile.rows):
+            line = tile.data + row * tile.row_stride
+            for column in range(tile.columns):
+                memcpy(&value, line + column * tile.column_stride, sizeof(word))
+                block[row * tile.columns + column] = value
+    return 0
+
+
+cdef void unpack_words(Tile tile, const word* block) noexcept nogil:
+    cdef Py_ssize_t row, column
+    cdef char* line
+    for row in range(tile.rows):
+        line = tile.data + row * tile.row_stride
+        if tile.column_stride == sizeof(word):
+            prefetch(line + 2 * tile.columns * sizeof(word))
+            prefetch(line + 2 * tile.columns * sizeof(word) + CACHE_LINE)
+            copy_line(line, <const char*>block, tile.columns * sizeof(word))
+        else:
+            for column in range(tile.columns):
+                memcpy(line + column * tile.column_stride, block + column, sizeof(word))
+        block += tile.columns
+
+
+cdef void pack(char* block, Tile tile, Py_ssize_t itemsize) noexcept nogil:
+    if itemsize == 1:
+        pack_words(<uint8_t*>block, tile)
+    elif itemsize == 2:
+        pack_words(<uint16_t*>block, tile)
+    elif itemsize == 4:
+        pack_words(<uint32_t*>block, tile)
+    else:
+        pack_words(<uint64_t*>block, tile)
+
+
+cdef void unpack(Tile tile, char* block, Py_ssize_t itemsize) noexcept nogil:
+    if itemsize == 1:
+        unpack_words(tile, <uint8_t*>block)
+    elif itemsize == 2:
+        unpack_words(tile, <uint16_t*>block)
+    elif itemsize == 4:
+        unpack_words(tile, <uint32_t*>block)
+    else:
+        unpack_words(tile, <uint64_t*>block)
+
+
+cdef inline bint is_dense(Tile tile, Py_ssize_t itemsize) noexcept nogil:
+    return (tile.columns == 1 or tile.column_stride == itemsize) and (
+        tile.rows == 1 or tile.row_stride == tile.columns * itemsize
+    )
+
+
+cdef inline bint is_block(Tile tile, const Operand* operand) noexcept nogil:
+    """Whether a kernel can work on the tile where it lies."""
+    cdef bint aligned = <size_t>tile.data & (operand.itemsize - 1) == 0
+    return aligned and not operand.widened and is_dense(tile, operand.itemsize)
+
+
+cdef void load(char* block, Tile tile, const Operand* operand) noexcept nogil:
+    cdef uint16_t halves[BLOCK]
+    if not operand.widened:
+        pack(block, tile, operand.itemsize)
+    elif is_dense(tile, 2):
+        widen(operand.kind, <float*>block, tile.data, tile.rows * tile.columns)
+    else:
+        pack(<char*>halves, tile, 2)
+        widen(operand.kind, <float*>block, <char*>halves, tile.rows * tile.columns)
+
+
+cdef void store(Tile tile, char* block, const Operand* operand) noexcept nogil:
+    cdef uint16_t halves[BLOCK]
+    if not operand.widened:
+        unpack(tile, block, operand.itemsize)
+    elif is_dense(tile, 2):
+        narrow(operand.kind, tile.data, <float*>block, tile.rows * tile.columns)
+    else:
+        narrow(operand.kind, <char*>halves, <float*>block, tile.rows * tile.columns)
+        unpack(tile, <char*>halves, 2)
+
+
+cdef int walk_tiles(const void* context, ptrdiff_t start, ptrdiff_t stop) noexcept nogil:
+    cdef const Plan* plan = <const Plan*>context
+    cdef const Axis* rows = &plan.axes[plan.row_axis]
+    cdef const Axis* columns = &plan.axes[plan.column_axis]
+    cdef double buffers[MAX_OPERANDS][BLOCK]
+    cdef char* blocks[MAX_OPERANDS]
+    cdef Tile tiles[MAX_OPERANDS]
+    cdef Tile tile
+    cdef Py_ssize_t position[MAX_AXES]
+    cdef Py_ssize_t rest = start
+    cdef int axis, k, failed = 0
+
+    for axis in reversed(range(plan.rank)):
+        position[axis] = rest % tile_count(&plan.axes[axis]) * plan.axes[axis].tile
+        rest //= tile_count(&plan.axes[axis])
+    for k in range(plan.count):
+        tiles[k].rows = 0
+
+    for _ in range(start, stop):
+        tile.rows = min(rows.tile, rows.size - position[plan.row_axis])
+        tile.columns = min(columns.tile, columns.size - position[plan.column_axis])
+        for k in range(plan.count):
+            tile.data = plan.operands[k].data
+            for axis in range(plan.rank):
+                tile.data += position[axis] * plan.axes[axis].strides[k]
+            tile.row_stride, tile.column_stride = rows.strides[k], columns.strides[k]
+            if is_block(tile, &plan.operands[k]):
+                blocks[k] = tile.data
+            else:
+                blocks[k] = <char*>buffers[k]
+                if k > 0 and not is_same(tile, tiles[k]):  # A scalar or a bias is loaded once.
+                    load(blocks[k], tile, &plan.operands[k])
+            tiles[k] = tile
+        failed |= plan.task.kernel(plan.task, blocks, tile.rows * tile.columns)
+        if blocks[0] != tiles[0].data:
+            store(tiles[0], blocks[0], &plan.operands[0])
+
+        for axis in reversed(range(plan.rank)):
+            position[axis] += plan.axes[axis].tile
+            if position[axis] < plan.axes[axis].size:
+                break
+            position[axis] = 0
+    return failed
+
+
+cdef inline bint is_same(Tile a, Tile b) noexcept nogil:
+    return a.rows == b.rows and a.columns == b.columns and a.data == b.data
+
+
+cdef inline Py_ssize_t tile_count(const Axis* axis) noexcept nogil:
+    return (axis.size + axis.tile - 1) // axis.tile
+
+
+# Planning
+
+cdef int describe(Plan* plan, int k, array) except -1:
+    """Enter operand k. The result, operand 0, gives the shape."""
+    cdef Py_buffer view
+    cdef int axis, own
+    cdef Operand* operand = &plan.operands[k]
+    operand.kind = kind_of(array.dtype)
+    operand.widened = plan.task.widens and is_half(operand.kind)
+    # A typed memoryview would not do: it fixes the rank, and NumPy has no format for bfloat16.
+    PyObject_GetBuffer(array, &view, PyBUF_STRIDES | (0 if k else PyBUF_WRITABLE))
+    operand.data, operand.itemsize = <char*>view.buf, view.itemsize
+    if k == 0:
+        plan.rank = view.ndim
+        for axis in range(view.ndim):
+            plan.axes[axis].size, plan.axes[axis].tile = view.shape[axis], 1
+    for axis in range(plan.rank):
+        own = axis - (plan.rank - view.ndim)
+        plan.axes[axis].strides[k] = view.strides[own] if own >= 0 and view.shape[own] > 1 else 0
+    PyBuffer_Release(&view)
+    return 0
+
+
+cdef void sort_axes(Plan* plan, int k) noexcept nogil:
+    """Order the axes as operand k lies in memory, keeping track of the tile's two."""
+    cdef int end, i
+    for end in range(1, plan.rank):
+        for i in reversed(range(end)):
+            if llabs(plan.axes[i].strides[k]) >= llabs(plan.axes[i + 1].strides[k]):
+                break
+            plan.axes[i], plan.axes[i + 1] = plan.axes[i + 1], plan.axes[i]
+            plan.row_axis = after_swap(plan.row_axis, i)
+            plan.column_axis = after_swap(plan.column_axis, i)
+
+
+cdef inline int after_swap(int axis, int i) noexcept nogil:
+    return i + 1 if axis == i else i if axis == i + 1 else axis
+
+
+cdef void merge_axes(Plan* plan) noexcept nogil:
+    """Drop axes of size 1 and join neighbours that step as one. Leave at least two."""
+    cdef int axis, k, kept = 0
+    cdef Axis current
+    cdef bint joins
+    for axis in range(plan.rank):
+        current = plan.axes[axis]
+        if current.size == 1:
+            continue
+        joins = kept > 0
+        for k in range(plan.count):
+            joins = joins and plan.axes[kept - 1].strides[k] == current.strides[k] * current.size
+        if joins:
+            kept -= 1
+            current.size *= plan.axes[kept].size
+        plan.axes[kept] = current
+        kept += 1
+    current.size = current.tile = 1
+    for k in range(plan.count):
+        current.strides[k] = 0
+    if kept < 2:
+        plan.axes[1] = plan.axes[0] if kept else current
+        plan.axes[0] = current
+    plan.rank = max(kept, 2)
+
+
+cdef void choose_tile(Plan* plan) noexcept nogil:
+    """Columns run along the result. Rows run along an input that is transposed, if one is."""
+    cdef Axis* columns = &plan.axes[plan.rank - 1]
+    cdef bint transposed = False
+    cdef int axis, k
+    plan.row_axis, plan.column_axis = plan.rank - 2, plan.rank - 1
+    for k in range(1, plan.count):
+        for axis in range(plan.rank - 1):
+            if plan.axes[axis].strides[k] == plan.operands[k].itemsize < llabs(columns.strides[k]):
+                plan.row_axis, transposed = axis, True
+    cdef Axis* rows = &plan.axes[plan.row_axis]
+    columns.tile = min(columns.size, BLOCK // min(rows.size, SQUARE) if transposed else BLOCK)
+    if transposed or columns.tile < LONG_ROW:
+        rows.tile = BLOCK // columns.tile
+        if plan.count == 2 and rows.strides[0] == columns.tile * columns.strides[0]:
+            sort_axes(plan, 1)  # Each tile is written in one piece, so only reads want order.
+
+
+cdef int walk(const Task* task, tuple arrays) except -1:
+    """Fill arrays[0] from the others, which broadcast to it. Return whether the kernel failed."""
+    cdef Plan plan
+    cdef Py_ssize_t size = 1, tiles = 1
+    cdef int k, axis, failed
+    plan.task, plan.count, plan.row_axis, plan.column_axis = task, len(arrays), 0, 0
+    for k in range(plan.count):
+        describe(&plan, k, arrays[k])
+    for axis in range(plan.rank):
+        size *= plan.axes[axis].size
+    if size == 0:
+        return 0
+    with nogil:
+        sort_axes(&plan, 0)
+        merge_axes(&plan)
+        choose_tile(&plan)
+        for axis in range(plan.rank):
+            tiles *= tile_count(&plan.axes[axis])
+        failed = in_parallel(walk_tiles, &plan, tiles, size * plan.count)
+    return failed
