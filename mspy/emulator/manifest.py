@@ -81,32 +81,36 @@ class Manifest(NamedTuple):
     overflow: Overflow
 
     def to_json(self) -> dict[str, Any]:
-        return dict(_encode(self))
+        return dict(encode(self))
 
     @staticmethod
     def from_json(document: object) -> "Manifest":
         """Checks types and ranges. `Executable` checks that the parts fit together."""
-        return typing.cast(Manifest, _decode(Manifest, document, "manifest"))
+        return typing.cast(Manifest, decode(Manifest, document, "manifest"))
 
 
 def damaged(cause: str) -> FileError:
     return FileError(f"the compiled program is damaged: {cause}", hint="compile the model again")
 
 
-def _encode(value: Any) -> Any:
+def encode(value: Any) -> Any:
+    """Named tuples as JSON objects, less the fields that hold their default."""
     if hasattr(value, "_fields"):
         defaults = value._field_defaults
         return {
-            name: _encode(item)
+            name: encode(item)
             for name, item in zip(value._fields, value, strict=True)
             if name not in defaults or item != defaults[name]
         }
     if isinstance(value, dict):
-        return {key: _encode(item) for key, item in value.items()}
-    return [_encode(item) for item in value] if isinstance(value, tuple | list) else value
+        return {key: encode(item) for key, item in value.items()}
+    return [encode(item) for item in value] if isinstance(value, tuple | list) else value
 
 
-def _decode(kind: Any, value: Any, path: str) -> Any:
+def decode(kind: Any, value: Any, path: str) -> Any:
+    """The inverse of `encode` for the annotation `kind`. `path` names the value in errors."""
+    if kind is float and type(value) is int and abs(value) <= MAX_ELEMENTS:
+        return float(value)
     if type(value) is kind:
         if kind is int and not 0 <= value <= MAX_ELEMENTS:
             raise damaged(f"`{path}` is out of range")
@@ -115,15 +119,15 @@ def _decode(kind: Any, value: Any, path: str) -> Any:
         return _decode_record(kind, value, path)
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin is tuple and isinstance(value, list):
-        return tuple(_decode(arguments[0], item, f"{path}[{i}]") for i, item in enumerate(value))
+        return tuple(decode(arguments[0], item, f"{path}[{i}]") for i, item in enumerate(value))
     if origin is dict and isinstance(value, dict):
-        return {key: _decode(arguments[1], item, f"{path}[{key!r}]") for key, item in value.items()}
+        return {key: decode(arguments[1], item, f"{path}[{key!r}]") for key, item in value.items()}
     if origin is Literal and value in arguments:
         return value
     if kind == Step and isinstance(value, dict):
         return _decode_record(KernelStep if "kernel" in value else HostStep, value, path)
-    if origin is types.UnionType and type(None) in arguments:
-        return None if value is None else _decode(arguments[0], value, path)
+    if origin in (types.UnionType, typing.Union) and type(None) in arguments:
+        return None if value is None else decode(arguments[0], value, path)
     raise damaged(f"`{path}` holds the wrong kind of value")
 
 
@@ -133,7 +137,7 @@ def _decode_record(kind: Any, value: dict[str, Any], path: str) -> Any:
             raise damaged(f"`{path}` lacks `{name}`")
     record = kind(
         **{
-            name: _decode(field, value[name], f"{path}.{name}")
+            name: decode(field, value[name], f"{path}.{name}")
             for name, field in kind.__annotations__.items()
             if name in value
         }
