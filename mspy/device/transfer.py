@@ -8,7 +8,6 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -26,7 +25,8 @@ from mspy.device.formats import (
     logical_axes,
     pad_rank,
 )
-from mspy.ir.dtypes import FLOATS, Array, DType
+from mspy.ir.dtypes import Array, DType
+from mspy.loops import cast
 from mspy.support.errors import InputError, UsageError
 from mspy.support.limits import require_memory
 
@@ -57,7 +57,7 @@ def to_device(
     shape = device_shape(host.shape, format, target, groups, reshape_type, c0=c0)
     device = _result(shape, target, out, zeroed=math.prod(shape) != host.size)
     for host_part, device_part in _pairs(host, device, format, groups, reshape_type):
-        _copy(host_part, device_part, saturate)
+        cast(host_part, target, saturate=saturate, out=device_part)
     return device
 
 
@@ -89,7 +89,7 @@ def from_device(
         )
     device = np.ascontiguousarray(device).reshape(expected)
     for host_part, device_part in _pairs(host, device, format, groups, reshape_type):
-        _copy(device_part, host_part, saturate)
+        cast(device_part, result.dtype, saturate=saturate, out=host_part)
     return result
 
 
@@ -125,14 +125,6 @@ def _result(shape: Shape, dtype: DType, out: Array | None, zeroed: bool) -> Arra
     if zeroed:
         out.reshape(-1).view(np.uint8).fill(0)
     return out.reshape(shape)
-
-
-def _copy(source: Array, target: Array, saturate: bool) -> None:
-    with np.errstate(over="ignore", invalid="ignore"):
-        if saturate and target.dtype in FLOATS:
-            limit = float(ml_dtypes.finfo(target.dtype).max)
-            source = np.nan_to_num(np.clip(source.astype(np.float64), -limit, limit))
-        np.copyto(target, source, casting="unsafe")
 
 
 def _pairs(host: Array, device: Array, format: Format, groups: int, reshape_type: str) -> Pairs:
