@@ -1,1 +1,63 @@
-"""A tensor-graph compiler for Ascend NPUs that needs no NPU."""
+"""A tensor-graph compiler for Ascend NPUs that needs no NPU.
+
+Names load on first use, so importing the package costs next to nothing.
+"""
+
+import importlib
+import importlib.util
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mspy.formats.loading import load as load
+    from mspy.ir import Graph as Graph
+    from mspy.ir import TensorType as TensorType
+    from mspy.ir import symbol as symbol
+    from mspy.passes.inference import infer as infer
+    from mspy.passes.interpreter import run as run
+    from mspy.support.errors import Error as Error
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Error": "support.errors",
+    "Graph": "ir",
+    "Plan": "parallel",
+    "Program": "ascend",
+    "Report": "precision",
+    "TensorType": "ir",
+    "check": "precision",
+    "compile": "ascend",
+    "infer": "passes.inference",
+    "load": "formats.loading",
+    "load_plan": "parallel",
+    "load_program": "ascend",
+    "run": "passes.interpreter",
+    "save": "formats.saving",
+    "shard": "parallel",
+    "simplify": "passes.simplify",
+    "symbol": "ir",
+    "trace": "frontend",
+    "vmap": "frontend",
+}
+_MODULES = ("ascend", "onnx_backend", "ops", "parallel", "tbe")
+
+__all__ = sorted([*_HOMES, *_MODULES])
+
+if importlib.util.find_spec("mspy._built") is None:
+    raise ImportError(
+        "this copy of mspy is a source tree whose extension modules are not built\n\n"
+        "hint: in its top folder, run `pip install -e .` or `python setup.py build_ext --inplace`"
+    )
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return importlib.import_module(f"mspy.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'mspy' has no attribute {name!r}")
+    found = globals()[name] = getattr(importlib.import_module(f"mspy.{_HOMES[name]}"), name)
+    return found
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,15 +1,6 @@
 """Dtypes, symbolic dims, abstract values and the graph."""
 
-try:
-    from mspy.ir._graph import Graph, Node, Value
-except ModuleNotFoundError as error:
-    if error.name != "mspy.ir._graph":
-        raise
-    raise ImportError(
-        "this copy of mspy is a source tree whose extension modules are not built\n\n"
-        "hint: in its top folder, run `pip install -e .` or `python setup.py build_ext --inplace`"
-    ) from None
-
+from mspy.ir._graph import Graph, Node, Value
 from mspy.ir._types import DEFAULT_FORMAT, UNKNOWN, TensorType, Type, UnknownRank
 from mspy.ir._walks import infer_graph, infer_node, infer_types, run_graph, run_node
 from mspy.ir.containers import ListType, OptionalType

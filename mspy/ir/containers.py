@@ -34,7 +34,11 @@ class Composite(Type):
         return hash((type(self), self.parts))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, type(self)) and type(other) is type(self) and self.parts == other.parts
+        return (
+            isinstance(other, type(self))
+            and type(other) is type(self)
+            and self.parts == other.parts
+        )
 
 
 class ListType(Composite):

@@ -268,11 +268,17 @@ def _operand(part: Atom | Dim) -> str:
     """Text that keeps its meaning beside `*`, `//` or `%`."""
     atom = part.atom if isinstance(part, Expr) else part
     if isinstance(atom, Atom):
-        return atom.text if atom.kind in ("max", "min") or atom.text.isidentifier() else f"({atom.text})"
+        return (
+            atom.text
+            if atom.kind in ("max", "min") or atom.text.isidentifier()
+            else f"({atom.text})"
+        )
     return str(part) if isinstance(part, int) else f"({part})"
 
 
-def _multiply_ranges(first: tuple[Bound, Bound], second: tuple[Bound, Bound]) -> tuple[Bound, Bound]:
+def _multiply_ranges(
+    first: tuple[Bound, Bound], second: tuple[Bound, Bound]
+) -> tuple[Bound, Bound]:
     corners = [a * b if a and b else 0 for a in first for b in second]
     low, high = min(corners), max(corners)
     return (low if low > -(2**128) else -math.inf), (high if high < 2**128 else math.inf)
@@ -376,7 +382,9 @@ def _divide_by_expr(dividend: Dim, divisor: Expr) -> Dim:
     low, high = bounds(dividend)
     natural = low >= 0 and divisor.low >= 0
     least = int(natural and known_le(divisor, dividend))
-    return _from_atom("//", (dividend, divisor), *((least, high) if natural else (-math.inf, math.inf)))
+    return _from_atom(
+        "//", (dividend, divisor), *((least, high) if natural else (-math.inf, math.inf))
+    )
 
 
 @_remembered

@@ -152,4 +152,6 @@ class Swish(Unary, onnx=Onnx("Swish", 24)):
         return x * loops.unary("sigmoid", x if self.alpha == 1 else np.asarray(self.alpha * x))
 
     def decompose(self, x: Value) -> Value:
-        return Mul()(x, Sigmoid()(x if self.alpha == 1 else Mul()(x, constant(self.alpha, x.dtype))))
+        return Mul()(
+            x, Sigmoid()(x if self.alpha == 1 else Mul()(x, constant(self.alpha, x.dtype)))
+        )

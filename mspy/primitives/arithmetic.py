@@ -191,7 +191,9 @@ class ClipByValue(Elementwise, onnx=Onnx("Clip", moved=_BOUNDS)):
             return Batched(self(x.value, *shared(low, high)), x.axis)
         for op, bound in (Maximum(), low), (Minimum(), high):
             if bound is not None:
-                bound = Batched(Reshape()(bound.at(0), [-1] * bound.mapped), 0 if bound.mapped else None)
+                bound = Batched(
+                    Reshape()(bound.at(0), [-1] * bound.mapped), 0 if bound.mapped else None
+                )
                 mapped = x.mapped or bound.mapped
                 x = op.batch(x, bound) if mapped else Batched(op(x.value, bound.value), None)
         return x

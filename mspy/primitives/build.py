@@ -62,7 +62,9 @@ class Builder:
         self.added.append(node)
         return node.outputs
 
-    def lift(self, operand: Value | Array | Dim | Sequence[Dim], near: Sequence[Value] = ()) -> Value:
+    def lift(
+        self, operand: Value | Array | Dim | Sequence[Dim], near: Sequence[Value] = ()
+    ) -> Value:
         """The operand as a value. Symbolic dims are read off `near` values or the graph's inputs."""
         if isinstance(operand, Value):
             return operand

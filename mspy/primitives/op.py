@@ -14,23 +14,14 @@ import numpy as np
 
 from mspy.ir import UNKNOWN, Node, Operator, TensorType, Type, UnknownRank, Value
 from mspy.ir.dtypes import DType
+from mspy.primitives.attributes import conformed
 from mspy.primitives.batching import Batched, NoBatchingRule
 from mspy.primitives.build import Operand, current_builder
-from mspy.primitives.onnx_names import CODES, Onnx, dtype_of
+from mspy.primitives.onnx_names import CODES, Onnx
 from mspy.primitives.sharding import Shard, Signature
 from mspy.support.errors import ModelError, UnsupportedError
 
 DECLARED: dict[str, type[Op]] = {}
-
-# What each kind of attribute may hold, by its annotation.
-_ATTRIBUTE_KINDS: dict[str, tuple[type, ...]] = {
-    "bool": (int,),
-    "int": (int,),
-    "float": (float, int),
-    "str": (str,),
-    "dtype": (int,),
-    "tuple": (tuple,),
-}
 
 
 class Op(Operator):
@@ -109,7 +100,7 @@ class Op(Operator):
         """None leaves a node that this declaration does not cover to the `onnx` package."""
         if not attributes.keys() <= cls.defaults.keys():
             return None
-        return cls(**{name: cls._attribute(name, value) for name, value in attributes.items()})
+        return cls.checked(attributes)
 
     def to_onnx(self, opset: int) -> dict[str, Any] | None:
         """None where the opset cannot say this. A writer then turns to `decompose`."""
@@ -122,21 +113,10 @@ class Op(Operator):
         }
 
     @classmethod
-    def _attribute(cls, name: str, value: Any) -> Any:
-        annotation = cls.annotations[name].lower()
-        order = ("tuple", "dtype", "bool", "float", "int", "str")
-        kind = next((kind for kind in order if kind in annotation), None)
-        if kind is None:
-            return value
-        fits = isinstance(value, _ATTRIBUTE_KINDS[kind])
-        if fits and kind == "tuple":
-            member = next((k for k in order[3:] if k in annotation), None)
-            fits = member is None or all(isinstance(v, _ATTRIBUTE_KINDS[member]) for v in value)
-        if not fits:
-            raise ModelError(f"its attribute `{name}` holds the wrong kind of value")
-        if kind == "dtype":
-            return dtype_of(value) if value or cls.defaults[name] is not None else None
-        return bool(value) if kind == "bool" else float(value) if kind == "float" else value
+    def checked(cls, attributes: dict[str, Any]) -> Self:
+        """The operator, from attributes that came out of a file and may be of any kind."""
+        kinds = cls.annotations
+        return cls(**{n: conformed(n, v, kinds.get(n, "")) for n, v in attributes.items()})
 
     # Emitting into the graph that is being built.
 
@@ -154,7 +134,13 @@ class Op(Operator):
         least, most = self.arity
         named = types if most == float("inf") and self.tensors_only else types[:least]
         if not least <= len(types) <= most or None in named:
-            wanted = least if least == most else f"{least} or more" if most > 99 else f"{least} to {most}"
+            wanted = (
+                least
+                if least == most
+                else f"{least} or more"
+                if most > 99
+                else f"{least} to {most}"
+            )
             raise ModelError(f"it takes {wanted} inputs")
         known = self.propagates
         for given in types:

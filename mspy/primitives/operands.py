@@ -30,7 +30,13 @@ def same_shape(first: Shape, second: Shape) -> Shape:
 def require_rank(x: TensorType, least: int, most: float | None = None) -> None:
     """Check for exactly rank `least`, or for a range of ranks."""
     if not least <= x.rank <= (least if most is None else most):
-        wanted = f"{least}" if most is None else f"{least} or more" if most == math.inf else f"{least} to {most}"
+        wanted = (
+            f"{least}"
+            if most is None
+            else f"{least} or more"
+            if most == math.inf
+            else f"{least} to {most}"
+        )
         raise ModelError(f"{x} must have rank {wanted}")
 
 

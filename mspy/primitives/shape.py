@@ -117,7 +117,9 @@ class Reshape(Reshaping, onnx="Reshape"):
         if x.ranked:
             return self.infer_as(x, reshaped(x.shape, target, self.allowzero))
         least = 0 if self.allowzero else 1
-        return TensorType(x.dtype, [d if dims.known_le(least, d) else dims.unknown() for d in target])
+        return TensorType(
+            x.dtype, [d if dims.known_le(least, d) else dims.unknown() for d in target]
+        )
 
     def kernel(self, x: Array, *settings: Any) -> Array:
         return reshape_array(x, reshaped(x.shape, listed(settings[0]), self.allowzero))
@@ -127,7 +129,9 @@ class Reshape(Reshaping, onnx="Reshape"):
 
         target = shape.shared.tensor.concrete
         if target is not None and 0 not in target and x.type.is_static:
-            return Batched(reshape(x.at(0), (batch_size(x), *self.infer(x.type, shape.type).shape)), 0)
+            return Batched(
+                reshape(x.at(0), (batch_size(x), *self.infer(x.type, shape.type).shape)), 0
+            )
         lead = [batch_size(x) if self.allowzero else 0]
         whole = (*lead, *target) if target is not None else Concat(axis=0)(lead, shape.value)
         return Batched(self(x.at(0), whole), 0)
@@ -229,7 +233,10 @@ class BroadcastTo(Movement, onnx=Onnx("Expand", 8)):
     """Both sides broadcast, so a 1 in `shape` keeps a dim."""
 
     def infer(self, x: TensorType, shape: TensorType) -> TensorType:
-        target = [as_size(d) if dims.is_known(d) or dims.known_le(0, d) else dims.unknown() for d in integers(shape)]
+        target = [
+            as_size(d) if dims.is_known(d) or dims.known_le(0, d) else dims.unknown()
+            for d in integers(shape)
+        ]
         return x.with_shape(broadcast_pair(x.shape, tuple(target)))
 
     def kernel(self, x: Array, shape: Array) -> Array:
@@ -252,7 +259,9 @@ class Tile(Movement, onnx="Tile"):
         counts = integers(repeats)
         if len(counts) != x.rank:
             raise ModelError(f"it needs one repeat count for each of {x.rank} axes")
-        return x.with_shape(dim * as_size(count) for dim, count in zip(x.shape, counts, strict=True))
+        return x.with_shape(
+            dim * as_size(count) for dim, count in zip(x.shape, counts, strict=True)
+        )
 
     def kernel(self, x: Array, repeats: Array) -> Array:
         require_memory(x.nbytes * math.prod(listed(repeats)), "its result")
@@ -339,7 +348,9 @@ def reshape_target(before: ir.Shape, after: Sequence[Dim]) -> tuple[int, ...] | 
         for axis, dim in enumerate(after)
     ]
     # -1 is ambiguous once another dim is 0.
-    risky = -1 in target and any(dims.bounds(before[a])[0] < 1 for a, n in enumerate(target) if n == 0 and a < len(before))
+    risky = -1 in target and any(
+        dims.bounds(before[a])[0] < 1 for a, n in enumerate(target) if n == 0 and a < len(before)
+    )
     return None if target.count(-1) > 1 or 0 in after or risky else tuple(target)
 
 
@@ -366,5 +377,7 @@ def move_axis(x: Value, source: int, destination: int) -> Value:
 def _reshape_factors(before: tuple[int, ...], after: tuple[int, ...]) -> tuple[Factors, Factors]:
     """Two dims are split alike where the same number of elements comes before each."""
     starts = {math.prod(before[:axis]): axis for axis, dim in enumerate(before) if dim > 1}
-    outputs = tuple(starts.get(math.prod(after[:a])) if n > 1 else None for a, n in enumerate(after))
+    outputs = tuple(
+        starts.get(math.prod(after[:a])) if n > 1 else None for a, n in enumerate(after)
+    )
     return tuple(axis if axis in outputs else None for axis in range(len(before))), outputs

@@ -30,7 +30,9 @@ class Signature(NamedTuple):
     """Inputs that are added to the sum, as a bias is, and so must count in just one partial."""
 
     @staticmethod
-    def keeping(rank: int, whole: Collection[int] = (), inputs: int = 1, outputs: int = 1) -> Signature:
+    def keeping(
+        rank: int, whole: Collection[int] = (), inputs: int = 1, outputs: int = 1
+    ) -> Signature:
         """Tensors of one rank, split alike on every axis but those in `whole`."""
         factors = factors_of(rank, whole)
         return Signature((factors,) * inputs, (factors,) * outputs)

@@ -50,12 +50,18 @@ class Concat(Movement, onnx="Concat"):
         for x in others:
             axis_index(axis, x.rank)
         rest = reduce(same_shape, (_replaced(x.shape, axis, 0) for x in inputs))
-        result = TensorType(dtype, _replaced(rest, axis, sum(x.shape[axis] for x in inputs)), first.format)
+        result = TensorType(
+            dtype, _replaced(rest, axis, sum(x.shape[axis] for x in inputs)), first.format
+        )
         if axis == 0 and result.is_small:
             if all(x.items is not None for x in inputs):
                 return result.with_items(item for x in inputs for item in x.items or ())
             # A shape of which only some dims are known is still worth knowing.
-            if dtype.kind == "i" and any(x.items for x in inputs) and all(x.is_static for x in inputs):
+            if (
+                dtype.kind == "i"
+                and any(x.items for x in inputs)
+                and all(x.is_static for x in inputs)
+            ):
                 return result.with_items(item for x in inputs for item in integers(x))
         return result
 
@@ -168,7 +174,9 @@ class StridedSliceOnnx(Movement, onnx=Onnx("Slice", moved=_SLICE_SETTINGS)):
         named = axes and known_integers(axes)
         if (axes and named is None) or not all(s.is_static for s in (starts, ends, steps or ends)):
             return x.with_shape(dims.unknown(0, dims.bounds(dim)[1]) for dim in x.shape)
-        ranges = self.ranges(x.rank, integers(starts), integers(ends), named, steps and integers(steps))
+        ranges = self.ranges(
+            x.rank, integers(starts), integers(ends), named, steps and integers(steps)
+        )
         return x.with_shape(
             slice_extent(dim, *ranges[axis])[1] if axis in ranges else dim
             for axis, dim in enumerate(x.shape)
@@ -181,7 +189,11 @@ class StridedSliceOnnx(Movement, onnx=Onnx("Slice", moved=_SLICE_SETTINGS)):
             first, length = slice_extent(x.shape[axis], start, end, step)
             assert first is not None
             stop = first + length * step
-            index[axis] = slice(first, None if dims.known_le(stop, -1) else stop, step) if length else slice(0)
+            index[axis] = (
+                slice(first, None if dims.known_le(stop, -1) else stop, step)
+                if length
+                else slice(0)
+            )
         return x[*index, ...]
 
     def batch(
@@ -219,7 +231,9 @@ class Pad(Movement, onnx=Onnx("Pad", moved=_PAD_SETTINGS)):
     moved = (0, 2)
 
     @staticmethod
-    def widths(rank: int, pads: Sequence[Dim], axes: Sequence[int] | None = None) -> list[tuple[Dim, Dim]]:
+    def widths(
+        rank: int, pads: Sequence[Dim], axes: Sequence[int] | None = None
+    ) -> list[tuple[Dim, Dim]]:
         """The head and tail of every axis."""
         axes = axis_indices(range(rank) if axes is None else axes, rank)
         if len(pads) != 2 * len(axes):
@@ -247,17 +261,24 @@ class Pad(Movement, onnx=Onnx("Pad", moved=_PAD_SETTINGS)):
     def kernel(
         self, x: Array, pads: Array, fill: Array | None = None, axes: Array | None = None
     ) -> Array:
-        widths: list[Any] = self.widths(x.ndim, listed(pads), None if axes is None else listed(axes))
+        widths: list[Any] = self.widths(
+            x.ndim, listed(pads), None if axes is None else listed(axes)
+        )
         shape = [dim + sum(width) for dim, width in zip(x.shape, widths, strict=True)]
         require_memory(int(np.prod(shape, dtype=float)) * x.itemsize, "its result")
-        kept = [slice(max(-a, 0), max(n + min(b, 0), 0)) for n, (a, b) in zip(x.shape, widths, strict=True)]
+        kept = [
+            slice(max(-a, 0), max(n + min(b, 0), 0))
+            for n, (a, b) in zip(x.shape, widths, strict=True)
+        ]
         x = x[*kept, ...]
         if self.mode != "constant":
             grown = [(max(head, 0), max(tail, 0)) for head, tail in widths]
             return np.pad(x, grown, self.mode) if x.ndim else x  # type: ignore[call-overload,no-any-return]
         blank = "" if x.dtype == STRING else 0
         result = np.full(shape, blank if fill is None or not fill.size else fill.flat[0], x.dtype)
-        inside = [slice(max(a, 0), max(a, 0) + n) for n, (a, _) in zip(x.shape, widths, strict=True)]
+        inside = [
+            slice(max(a, 0), max(a, 0) + n) for n, (a, _) in zip(x.shape, widths, strict=True)
+        ]
         if x.size:
             result[*inside, ...] = x
         return result
@@ -269,7 +290,9 @@ class Pad(Movement, onnx=Onnx("Pad", moved=_PAD_SETTINGS)):
 
         def padded(y: Batched, value: Value | None) -> Batched:
             every = [*widths[: y.axis], (0, 0), *widths[y.axis :]] if y.mapped else widths
-            return Batched(self(y.value, [w[side] for side in (0, 1) for w in every], value), y.axis)
+            return Batched(
+                self(y.value, [w[side] for side in (0, 1) for w in every], value), y.axis
+            )
 
         if fill is None or not fill.mapped:
             return padded(x, fill and fill.value)

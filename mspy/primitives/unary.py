@@ -6,14 +6,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mspy import loops
-from mspy.ir import Array, Dim, DType, TensorType, Value, dims
-from mspy.ir.dtypes import COMPLEXES, FLOAT32, FLOAT64, FLOATS, INTEGERS, NUMBERS, REALS
+from mspy.ir import Array, Dim, DType, Value, dims
+from mspy.ir.dtypes import FLOAT64, INTEGERS, NUMBERS, REALS
 from mspy.primitives.arithmetic import Add, Mul, Sub
 from mspy.primitives.build import constant
 from mspy.primitives.elementwise import Unary
 from mspy.primitives.onnx_names import Onnx
 from mspy.primitives.operands import narrowed
-
 
 
 class Neg(Unary, onnx="Neg"):

@@ -1,0 +1,1 @@
+"""Exists as an extension module only after a build, which is how `import mspy` can tell."""

@@ -1,0 +1,65 @@
+"""The names that the nodes of one graph can read."""
+
+from __future__ import annotations
+
+from mspy.ir import Graph, Value
+from mspy.support.errors import LimitError, ModelError
+from mspy.support.limits import MAX_NESTING
+
+
+class NotYetDefined(Exception):
+    """A name's producer comes later in the file than its user."""
+
+    def __init__(self, scope: Scope, name: str) -> None:
+        self.scope, self.name = scope, name
+
+
+class Scope:
+    def __init__(
+        self,
+        graph: Graph,
+        opsets: dict[str, int],
+        depth: int = 0,
+        parent: Scope | None = None,
+        arguments: dict[str, memoryview] | None = None,
+    ) -> None:
+        if depth > MAX_NESTING:
+            raise LimitError(f"subgraphs or functions are nested more than {MAX_NESTING} deep")
+        self.graph, self.opsets, self.depth, self.parent = graph, opsets, depth, parent
+        self.arguments = arguments  # The caller's attributes, inside a function.
+        self.values: dict[str, Value | None] = {"": None}
+        self.producers: dict[str, int] = {}  # The position in the file of each name's node.
+        self.captures: dict[str, Value] = {}  # What this graph reads of its parent's.
+
+    def define(self, name: str, value: Value | None) -> None:
+        if name in self.values:
+            raise ModelError(f"the name `{name}` is defined twice", hint="export the model again")
+        self.values[name] = value
+
+    def lookup(self, name: str, user: str) -> Value | None:
+        if name in self.values:
+            return self.values[name]
+        if name in self.producers:
+            raise NotYetDefined(self, name)
+        if self.parent is None:
+            raise ModelError(
+                f"`{user}` reads `{name}`, which nothing defines",
+                hint="the graph is incomplete: export the model again",
+                node=user,
+            )
+        outer = self.parent.lookup(name, user)
+        if outer is not None:
+            self.captures[name] = outer
+        inner = outer and (Value(name) if outer.constant is None else outer.clone())
+        self.values[name] = inner
+        return inner
+
+
+def close_over(scopes: list[Scope]) -> list[Value]:
+    """Give sibling subgraphs the same trailing inputs, and return what to pass for them."""
+    captured = {n: v for scope in scopes for n, v in scope.captures.items() if v.constant is None}
+    for scope in scopes:
+        for name in captured:
+            inner = scope.values[name] if name in scope.captures else None
+            scope.graph.inputs.append(inner or Value(name))
+    return list(captured.values())

@@ -1,0 +1,169 @@
+"""ONNX operators that mspy does not declare.
+
+Those of ONNX's own domains get their types and values from the `onnx` package, which is slow to
+import and so is imported only here. Those of other domains pass through untouched.
+"""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from mspy.ir import UNKNOWN, Dim, Expr, ListType, OptionalType, TensorType, Type, dims
+from mspy.primitives.onnx_names import CODES, DTYPES
+from mspy.primitives.op import Op
+from mspy.support.errors import ModelError, UnsupportedError
+
+_STANDARD_DOMAINS = ("", "ai.onnx.ml", "ai.onnx.preview", "ai.onnx.preview.training")
+_RANDOM = ("Multinomial", "Dropout", "Bernoulli")
+_fallback_allowed = ContextVar("fallback_allowed", default=True)
+
+
+@contextlib.contextmanager
+def without_fallback() -> Iterator[None]:
+    """Treat every operator that mspy does not declare as unknown."""
+    token = _fallback_allowed.set(False)
+    try:
+        yield
+    finally:
+        _fallback_allowed.reset(token)
+
+
+class Foreign(Op):
+    op_type: str
+    domain: str = ""
+    opsets: tuple[tuple[str, int], ...]
+    protos: tuple[bytes, ...] = ()
+    """The node's attributes, each a serialised AttributeProto."""
+    num_outputs: int = 1
+    captured: tuple[str, ...] = ()
+    """The names under which subgraphs in `protos` read the node's trailing inputs."""
+    has_subgraphs: bool = False
+
+    @property
+    def display_name(self) -> str:
+        return f"{self.domain}.{self.op_type}" if self.domain else self.op_type
+
+    @property
+    def is_standard(self) -> bool:
+        """Whether the `onnx` package knows the operator, and may be asked."""
+        if self.domain not in _STANDARD_DOMAINS or not _fallback_allowed.get():
+            return False
+        import onnx.defs
+
+        return self.op_type.isidentifier() and bool(onnx.defs.has(self.op_type, self.domain))
+
+    @property
+    def pure(self) -> bool:
+        random = self.op_type in _RANDOM or self.op_type.startswith("Random")
+        return not random and not self.has_subgraphs and self.is_standard
+
+    def result_types(self, types: tuple[Type | None, ...]) -> tuple[Type, ...]:
+        if UNKNOWN in types or not self.is_standard:
+            return (UNKNOWN,) * self.num_outputs
+        import onnx
+
+        symbols: dict[str, Dim] = {}
+        try:
+            model = self._model([kind is not None for kind in types])
+            for info, kind in zip(model.graph.input, filter(None, types), strict=True):
+                info.type.CopyFrom(_type_proto(kind, symbols))
+                if isinstance(kind, TensorType) and (array := kind.to_array()) is not None:
+                    model.graph.initializer.append(onnx.numpy_helper.from_array(array, info.name))
+            typed = onnx.shape_inference.infer_shapes(model, strict_mode=True)
+        except Exception as error:  # The package raises many kinds, all meaning a bad node.
+            raise ModelError(str(error).strip().splitlines()[-1]) from None
+        return tuple(_type_of(info.type, symbols) for info in typed.graph.output)
+
+    def kernel(self, *inputs: Any) -> tuple[Any, ...]:
+        if not self.is_standard:
+            raise UnsupportedError(
+                f"the operator `{self.display_name}` is unknown",
+                hint="export the model with standard ONNX operators, or register this one",
+            )
+        try:
+            evaluator = _evaluator(self, tuple(x is not None for x in inputs))
+            given = (x for x in inputs if x is not None)
+            results = evaluator.run(None, dict(zip(evaluator.input_names, given, strict=True)))
+        except MemoryError:
+            raise
+        except Exception as error:  # As above.
+            raise UnsupportedError(
+                f"the `onnx` package, which runs this operator, failed: {error}",
+                hint="check the node's inputs, or export the model without this operator",
+            ) from None
+        return tuple(map(_plain, results))
+
+    def _model(self, present: Sequence[bool]) -> Any:
+        import onnx
+
+        own = len(present) - len(self.captured)
+        names = [f"mspy input {i}" if given else "" for i, given in enumerate(present[:own])]
+        outputs = [f"mspy output {i}" for i in range(self.num_outputs)]
+        node = onnx.helper.make_node(self.op_type, names, outputs, domain=self.domain)
+        node.attribute.extend(map(onnx.AttributeProto.FromString, self.protos))
+        ends = [
+            [onnx.ValueInfoProto(name=n) for n in side if n]
+            for side in ([*names, *self.captured], outputs)
+        ]
+        imports = [onnx.helper.make_opsetid(*pair) for pair in self.opsets]
+        return onnx.helper.make_model(
+            onnx.helper.make_graph([node], "node", *ends), opset_imports=imports
+        )
+
+
+def run_with_onnx(
+    op_type: str, attributes: dict[str, Any], inputs: Sequence[Any]
+) -> tuple[Any, ...]:
+    """Run an operator of the newest opset, for the dtypes that a native kernel leaves out."""
+    import onnx
+
+    protos = [onnx.helper.make_attribute(*pair).SerializeToString() for pair in attributes.items()]
+    opsets = (("", onnx.defs.onnx_opset_version()),)
+    return Foreign(op_type=op_type, opsets=opsets, protos=tuple(protos)).kernel(*inputs)
+
+
+@functools.lru_cache(maxsize=256)
+def _evaluator(op: Foreign, present: tuple[bool, ...]) -> Any:
+    from onnx.reference import ReferenceEvaluator
+
+    return ReferenceEvaluator(op._model(present))
+
+
+def _plain(result: Any) -> Any:
+    if isinstance(result, np.ndarray | np.generic):
+        return np.asarray(result, object if result.dtype.kind == "U" else None)
+    return result
+
+
+def _type_proto(kind: Type, symbols: dict[str, Dim]) -> Any:
+    from onnx import TypeProto, helper
+
+    if isinstance(kind, ListType):
+        return helper.make_sequence_type_proto(_type_proto(kind.element, symbols))
+    if isinstance(kind, OptionalType):
+        return helper.make_optional_type_proto(_type_proto(kind.element, symbols))
+    if not isinstance(kind, TensorType):
+        return TypeProto()
+    shape = kind.shape if kind.ranked else None
+    symbols.update({dim.key: dim for dim in shape or () if isinstance(dim, Expr)})
+    named = shape and [dim.key if isinstance(dim, Expr) else dim for dim in shape]
+    return helper.make_tensor_type_proto(CODES[kind.dtype], named)
+
+
+def _type_of(proto: Any, symbols: dict[str, Dim]) -> Type:
+    if proto.HasField("sequence_type"):
+        return ListType(_type_of(proto.sequence_type.elem_type, symbols))
+    if proto.HasField("optional_type"):
+        return OptionalType(_type_of(proto.optional_type.elem_type, symbols))
+    tensor = proto.tensor_type
+    if tensor.elem_type not in DTYPES:
+        return UNKNOWN
+    shape = [
+        dim.dim_value if dim.HasField("dim_value") else symbols.get(dim.dim_param) or dims.unknown()
+        for dim in tensor.shape.dim
+    ]
+    return TensorType(DTYPES[tensor.elem_type], shape if tensor.HasField("shape") else None)
