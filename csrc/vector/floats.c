@@ -1,0 +1,59 @@
+/* The tile instructions that work on whole vectors of floats. None of them rounds to a dtype. */
+#include "simd/functions.h"
+#include "vector/instruction.h"
+
+MS_INLINE ms_part truth(ms_mask holds) { return part_keep(holds, part_splat(1.0f)); }
+
+MS_INLINE ms_part floor_of(ms_part x) {
+    ms_part nearest = part_rint(x);
+    return nearest - truth(nearest > x);
+}
+
+#define CASE(opcode, step, expression)                                     \
+    case opcode:                                                           \
+        for (size_t i = 0; i < n; i += step) {                             \
+            _Pragma("GCC unroll 4") for (size_t j = i; j < i + step; j += MS_PART_LANES) { \
+                ms_part a = part_load(first + j);                          \
+                part_store(y + j, expression);                             \
+            }                                                              \
+        }                                                                  \
+        break;
+#define B part_load(second + j)
+#define C part_load(third + j)
+/* Only short bodies gain from being unrolled. */
+#define SHORT(opcode, expression) CASE(opcode, MS_LANES, expression)
+#define LONG(opcode, expression) CASE(opcode, MS_PART_LANES, expression)
+
+void MS_NAME(ms_apply_float)(int opcode, size_t n, float *y, const float *first,
+                             const float *second, const float *third) {
+    switch (opcode) {
+        SHORT(MS_COPY, a)
+        SHORT(MS_ADD, a + B)
+        SHORT(MS_SUB, a - B)
+        SHORT(MS_MUL, a * B)
+        SHORT(MS_DIV, a / B)
+        SHORT(MS_MAX, part_select(a == a, part_max(a, B), a))
+        SHORT(MS_MIN, part_select(a == a, part_min(a, B), a))
+        SHORT(MS_FMA, part_fma(a, B, C))
+        SHORT(MS_SELECT, part_select(a != 0.0f, B, C))
+        SHORT(MS_EQUAL, truth(a == B))
+        SHORT(MS_NOT_EQUAL, truth(a != B))
+        SHORT(MS_LESS, truth(a < B))
+        SHORT(MS_LESS_EQUAL, truth(a <= B))
+        SHORT(MS_ABS, part_abs(a))
+        SHORT(MS_NEG, -a)
+        SHORT(MS_RELU, part_keep(~(a <= 0.0f), a))
+        LONG(MS_SIGN, part_select(a == a, truth(a > 0.0f) - truth(a < 0.0f), a))
+        LONG(MS_FLOOR, floor_of(a))
+        LONG(MS_CEIL, -floor_of(-a))
+        LONG(MS_RINT, part_rint(a))
+        LONG(MS_SQRT, part_sqrt(a))
+        LONG(MS_EXP, part_exp(a))
+        LONG(MS_EXPM1, part_expm1(a))
+        LONG(MS_LOG, part_log(a))
+        LONG(MS_LOG1P, part_log1p(a))
+        LONG(MS_TANH, part_tanh(a))
+        LONG(MS_SIGMOID, part_sigmoid(a))
+        LONG(MS_ERF, part_erf(a))
+    }
+}

@@ -1,0 +1,67 @@
+/* The encoding of tile programs. mspy/emulator/vector/opcodes.py mirrors the enumerations. */
+#ifndef MS_VECTOR_INSTRUCTION_H
+#define MS_VECTOR_INSTRUCTION_H
+
+#include "vector/stream.h"
+
+typedef enum {
+    /* Memory and rounding: tile.c. */
+    MS_LOAD, MS_STORE, MS_FILL, MS_MASK, MS_ROUND, MS_COUNT, MS_LOOKUP,
+    /* Whole vectors of floats: floats.c. Comparisons give 1 or 0. */
+    MS_COPY, MS_ADD, MS_SUB, MS_MUL, MS_DIV, MS_MAX, MS_MIN, MS_FMA, MS_SELECT,
+    MS_EQUAL, MS_NOT_EQUAL, MS_LESS, MS_LESS_EQUAL,
+    MS_ABS, MS_NEG, MS_SIGN, MS_RELU, MS_FLOOR, MS_CEIL, MS_RINT, MS_SQRT,
+    MS_EXP, MS_EXPM1, MS_LOG, MS_LOG1P, MS_TANH, MS_SIGMOID, MS_ERF,
+    /* Rarer functions, lane by lane in double precision: special.c. */
+    MS_POW, MS_SIN, MS_COS, MS_TAN, MS_ASIN, MS_ACOS, MS_ATAN2, MS_SINH, MS_COSH,
+    MS_ASINH, MS_ACOSH, MS_ATANH, MS_ERFC, MS_TRUNCATE_MOD, MS_FLOOR_MOD,
+    /* Integers: integers.c. */
+    MS_INT_COPY, MS_INT_WIDEN, MS_INT_TO_FLOAT, MS_INT_FROM_FLOAT, MS_INT_WRAP, MS_INT_SATURATE,
+    MS_INT_ADD, MS_INT_SUB, MS_INT_MUL, MS_INT_MAX, MS_INT_MIN, MS_INT_POW, MS_INT_SELECT,
+    MS_INT_TRUNCATE_DIV, MS_INT_FLOOR_DIV, MS_INT_TRUNCATE_MOD, MS_INT_FLOOR_MOD,
+    MS_INT_EQUAL, MS_INT_NOT_EQUAL, MS_INT_LESS, MS_INT_LESS_EQUAL,
+    MS_INT_AND, MS_INT_OR, MS_INT_XOR,
+} ms_opcode;
+
+/* What narrowing does with infinities and NaNs. */
+typedef enum {
+    MS_AS_IS, /* the value has been rounded already */
+    MS_IEEE,
+    MS_SATURATE,
+} ms_mode;
+
+/* Registers 0 and 1 are the caller's `in` and `out`; the rest are tiles on the stack. */
+enum { MS_REGISTER_IN, MS_REGISTER_OUT, MS_FIRST_TILE };
+#define MS_TILE_BYTES 32768
+
+typedef struct {
+    int32_t opcode, result, a, b, c;
+    int32_t type, mode;
+    int32_t stream; /* bytes from the start of the program */
+    union {
+        double real;     /* what a fill or mask of floats writes */
+        int64_t integer; /* the same for integers; a count's node; a lookup's operand */
+    };
+} ms_instruction;
+
+struct ms_tile_program {
+    int64_t tile;                                /* vectors in a tile */
+    int64_t in_bytes, out_bytes, register_bytes; /* of one vector of `in`, `out` and the rest */
+    int64_t length;
+    ms_instruction code[];
+};
+
+/* Each applies one instruction of its family to `n` lanes. The result may be an argument too. */
+void MS_NAME(ms_apply_float)(int opcode, size_t n, float *y, const float *a, const float *b,
+                             const float *c);
+void MS_NAME(ms_apply_special)(int opcode, size_t n, float *y, const float *a, const float *b);
+void MS_NAME(ms_apply_integer)(int opcode, int type, size_t n, void *y, const void *a, const void *b,
+                               const void *c);
+
+/* Move `count` vectors between a register and a tensor. Lanes that it lacks load as zero. */
+void MS_NAME(ms_load_tile)(const ms_stream *stream, int type, const char *tensor, size_t first,
+                           size_t count, char *tile);
+void MS_NAME(ms_store_tile)(const ms_stream *stream, int type, int mode, char *tensor, size_t first,
+                            size_t count, const char *tile);
+
+#endif

@@ -1,0 +1,77 @@
+/* The tile instructions on integers, which registers hold as int64. Arithmetic wraps around,
+ * casts saturate, and dividing by zero gives zero. */
+#include "vector/instruction.h"
+
+static const struct {
+    int64_t least, most;
+} ranges[] = {
+    [MS_INT8] = {INT8_MIN, INT8_MAX},    [MS_UINT8] = {0, UINT8_MAX},
+    [MS_INT16] = {INT16_MIN, INT16_MAX}, [MS_UINT16] = {0, UINT16_MAX},
+    [MS_INT32] = {INT32_MIN, INT32_MAX}, [MS_UINT32] = {0, UINT32_MAX},
+    [MS_INT64] = {INT64_MIN, INT64_MAX},
+};
+
+static inline int64_t wrap(int64_t x, int type) {
+    uint64_t least = (uint64_t)ranges[type].least, mask = (uint64_t)ranges[type].most - least;
+    return (int64_t)((((uint64_t)x - least) & mask) + least);
+}
+
+static inline int64_t from_float(float x) {
+    return x != x ? 0 : x >= 0x1p63f ? INT64_MAX : x <= -0x1p63f ? INT64_MIN : (int64_t)x;
+}
+
+static inline int64_t quotient(int64_t a, int64_t b) {
+    return b == 0 ? 0 : b == -1 ? (int64_t)-(uint64_t)a : a / b;
+}
+
+static inline int64_t rest(int64_t a, int64_t b) { return b == 0 || b == -1 ? 0 : a % b; }
+
+/* Whether truncating a / b rounds it up. */
+static inline bool rounds_up(int64_t a, int64_t b) { return rest(a, b) && (a < 0) != (b < 0); }
+
+static inline int64_t power(int64_t base, int64_t exponent) {
+    if (exponent < 0 && base != 1 && base != -1) return 0;
+    uint64_t result = 1, square = (uint64_t)base;
+    for (uint64_t bits = (uint64_t)exponent; bits; bits >>= 1, square *= square)
+        if (bits & 1) result *= square;
+    return (int64_t)result;
+}
+
+#define CASE(opcode, element, expression)                                        \
+    case opcode:                                                                 \
+        for (size_t i = 0; i < n; i++) ((element *)y)[i] = (element)(expression); \
+        break;
+#define A ((const int64_t *)a)[i]
+#define B ((const int64_t *)b)[i]
+
+/* A result whose lanes differ in size from an argument's never shares its register. */
+void MS_NAME(ms_apply_integer)(int opcode, int type, size_t n, void *y, const void *a, const void *b,
+                               const void *c) {
+    switch (opcode) {
+        CASE(MS_INT_COPY, int64_t, A)
+        CASE(MS_INT_WIDEN, int64_t, ((const int32_t *)a)[i])
+        CASE(MS_INT_TO_FLOAT, float, A)
+        CASE(MS_INT_FROM_FLOAT, int64_t, from_float(((const float *)a)[i]))
+        CASE(MS_INT_WRAP, int64_t, wrap(A, type))
+        CASE(MS_INT_SATURATE, int64_t,
+             A < ranges[type].least ? ranges[type].least : ms_min(A, ranges[type].most))
+        CASE(MS_INT_ADD, int64_t, (uint64_t)A + (uint64_t)B)
+        CASE(MS_INT_SUB, int64_t, (uint64_t)A - (uint64_t)B)
+        CASE(MS_INT_MUL, int64_t, (uint64_t)A * (uint64_t)B)
+        CASE(MS_INT_MAX, int64_t, A > B ? A : B)
+        CASE(MS_INT_MIN, int64_t, A < B ? A : B)
+        CASE(MS_INT_POW, int64_t, power(A, B))
+        CASE(MS_INT_SELECT, int64_t, ((const float *)a)[i] != 0.0f ? B : ((const int64_t *)c)[i])
+        CASE(MS_INT_TRUNCATE_DIV, int64_t, quotient(A, B))
+        CASE(MS_INT_FLOOR_DIV, int64_t, quotient(A, B) - rounds_up(A, B))
+        CASE(MS_INT_TRUNCATE_MOD, int64_t, rest(A, B))
+        CASE(MS_INT_FLOOR_MOD, int64_t, rest(A, B) + (rounds_up(A, B) ? B : 0))
+        CASE(MS_INT_EQUAL, float, A == B)
+        CASE(MS_INT_NOT_EQUAL, float, A != B)
+        CASE(MS_INT_LESS, float, A < B)
+        CASE(MS_INT_LESS_EQUAL, float, A <= B)
+        CASE(MS_INT_AND, int64_t, A & B)
+        CASE(MS_INT_OR, int64_t, A | B)
+        CASE(MS_INT_XOR, int64_t, A ^ B)
+    }
+}

@@ -1,0 +1,118 @@
+/* The interpreter of tile programs, and the routine that runs one as a kernel of its own. */
+#include "vector/tile.h"
+
+#include "vector/rounding.h"
+
+static void fill(const ms_instruction *op, void *tile, size_t from, size_t to) {
+    if (ms_is_integer(op->type)) {
+        const int64_t value = op->integer;
+        for (size_t i = from; i < to; i++) ((int64_t *)tile)[i] = value;
+    } else {
+        const float value = (float)op->real;
+        for (size_t i = from; i < to; i++) ((float *)tile)[i] = value;
+    }
+}
+
+/* Overwrite the lanes that `stream` lacks. */
+static void mask(const ms_instruction *op, const ms_stream *stream, size_t first, size_t count,
+                 void *tile) {
+    ms_cursor cursor;
+    ms_seek(&cursor, stream, first, count);
+    size_t at = 0;
+    for (ms_run run; ms_next_run(&cursor, &run);) {
+        size_t end = at + (size_t)(run.groups * run.count) * MS_LANES;
+        for (; run.lanes < MS_LANES && at < end; at += MS_LANES) {
+            if (ms_is_integer(op->type)) {
+                fill(op, tile, at + (size_t)run.lanes, at + MS_LANES);
+            } else {
+                float *vector = (float *)tile + at;
+                ms_store(vector, ms_first((int)run.lanes, ms_load(vector), ms_splat((float)op->real)));
+            }
+        }
+        at = end;
+    }
+}
+
+/* Count the lanes that `stream` has. */
+static void count_lanes(int type, const ms_stream *stream, size_t first, size_t count,
+                        const float *tile, ms_counts *counts) {
+    ms_cursor cursor;
+    ms_seek(&cursor, stream, first, count);
+    for (ms_run run; ms_next_run(&cursor, &run);) {
+        size_t n = (size_t)(run.groups * run.count) * MS_LANES;
+        if (run.lanes == MS_LANES) {
+            MS_NAME(ms_count)(type, n, tile, counts);
+        } else if (run.lanes) {
+            for (size_t at = 0; at < n; at += MS_LANES)
+                MS_NAME(ms_count)(type, (size_t)run.lanes, tile + at, counts);
+        }
+        tile += n;
+    }
+}
+
+/* Round to float16 and replace by the float16 that `table` has for those bits. */
+static void look_up(const uint16_t *table, int mode, size_t n, float *y, const float *x) {
+    enum { BATCH = 512 };
+    uint16_t halves[BATCH];
+    for (size_t done = 0; done < n; done += BATCH) {
+        size_t batch = n - done < BATCH ? n - done : BATCH;
+#define NARROW(type, mode)                           \
+    for (size_t i = 0; i < batch; i += MS_PART_LANES) \
+        part_store_f16(halves + i, part_settle(part_load(x + done + i), type, mode))
+        MS_FOR_MODE(NARROW, MS_FLOAT16, mode)
+#pragma GCC unroll 16
+        for (size_t i = 0; i < batch; i++) halves[i] = table[halves[i]];
+        for (size_t i = 0; i < batch; i += MS_LANES) ms_store(y + done + i, ms_load_f16(halves + i));
+    }
+}
+
+void MS_NAME(ms_tile_run)(const ms_tile_program *program, void *const *operands, ms_counts *counts,
+                          size_t first, size_t count, const void *in, void *out) {
+    _Alignas(64) char tiles[MS_TILE_BYTES];
+    const size_t tile = (size_t)program->tile, tile_bytes = tile * (size_t)program->register_bytes;
+    for (size_t done = 0; done < count; done += tile) {
+        const size_t at = first + done, vectors = count - done < tile ? count - done : tile;
+        const size_t n = vectors * MS_LANES;
+        void *const callers[] = {
+            [MS_REGISTER_IN] = in ? (char *)in + done * (size_t)program->in_bytes : NULL,
+            [MS_REGISTER_OUT] = out ? (char *)out + done * (size_t)program->out_bytes : NULL,
+        };
+#define REGISTER(r) \
+    ((r) < MS_FIRST_TILE ? callers[r] : (void *)(tiles + (size_t)((r) - MS_FIRST_TILE) * tile_bytes))
+        for (const ms_instruction *op = program->code; op < program->code + program->length; op++) {
+            void *y = REGISTER(op->result), *a = REGISTER(op->a);
+            const ms_stream *stream = (const ms_stream *)((const char *)program + op->stream);
+            switch (op->opcode) {
+            case MS_LOAD:
+                MS_NAME(ms_load_tile)(stream, op->type, operands[stream->operand], at, vectors, y);
+                break;
+            case MS_STORE:
+                MS_NAME(ms_store_tile)(stream, op->type, op->mode, operands[stream->operand], at,
+                                       vectors, a);
+                break;
+            case MS_FILL: fill(op, y, 0, n); break;
+            case MS_MASK: mask(op, stream, at, vectors, y); break;
+            case MS_ROUND: MS_NAME(ms_round)(op->type, op->mode, n, y, a); break;
+            case MS_COUNT:
+                if (counts) count_lanes(op->type, stream, at, vectors, a, counts + op->integer);
+                break;
+            case MS_LOOKUP: look_up(operands[op->integer], op->mode, n, y, a); break;
+            default: {
+                void *b = REGISTER(op->b), *c = REGISTER(op->c);
+                if (op->opcode < MS_POW) {
+                    MS_NAME(ms_apply_float)(op->opcode, n, y, a, b, c);
+                } else if (op->opcode < MS_INT_COPY) {
+                    MS_NAME(ms_apply_special)(op->opcode, n, y, a, b);
+                } else {
+                    MS_NAME(ms_apply_integer)(op->opcode, op->type, n, y, a, b, c);
+                }
+            }
+            }
+        }
+    }
+}
+
+/* A unit is one vector. */
+MS_ROUTINE(elementwise) {
+    MS_NAME(ms_tile_run)(call->params, call->operands, call->counts, begin, end - begin, NULL, NULL);
+}

@@ -1,0 +1,54 @@
+"""Elementwise operators: alone, in groups, and after a cube operator."""
+
+import math
+from typing import Final
+
+from mspy.emulator.binding import Context, Launch, Operand, binds
+from mspy.emulator.vector.assemble import assemble, views_of
+from mspy.emulator.vector.group import Group, around, common_shape
+from mspy.emulator.vector.lookup import cycles
+from mspy.emulator.vector.opcodes import Op
+from mspy.emulator.vector.operators import OPERATORS
+from mspy.emulator.vector.params import Operands
+from mspy.emulator.vector.space import best_order, device_order
+from mspy.emulator.vector.values import Value, needed_for
+from mspy.emulator.vector.views import view_of
+from mspy.ir.dtypes import INT32, INT64, INTEGERS
+from mspy.tbe import Kernel, Node
+
+_CYCLES_WORTH_A_THREAD: Final = 8000
+
+
+@binds(*OPERATORS, elementwise=True)
+def bind_elementwise(kernel: Kernel, context: Context) -> list[Launch]:
+    shape = common_shape(kernel.nodes[-1], (node.output().ori_shape for node in kernel.nodes))
+    group = Group(kernel, context, shape)
+    group.add(kernel.nodes)
+    effects, _ = group.finish()
+    if 0 in shape:
+        return []
+    space, operands = best_order(shape, views_of(effects)), Operands()
+    program = assemble(space, operands, effects)
+    grain = _CYCLES_WORTH_A_THREAD // (1 + sum(map(cycles, needed_for(effects))))
+    flops = math.prod(shape) * len(kernel.nodes)
+    return [Launch("elementwise", program, operands.all(), space.vectors, max(1, grain), flops=flops)]
+
+
+def epilogue(kernel: Kernel, head: Node, context: Context) -> tuple[bytes, tuple[Operand, ...]]:
+    """The tile program that rounds the accumulators of `head`, runs the kernel's other nodes on
+    them and stores its outputs; and the operands of that program.
+
+    Its space is the result of `head` in device order, with plain rows padded to whole vectors.
+    """
+    before, after = around(kernel, head)
+    if before:
+        raise head.fault(f"it cannot be fused with the {before[0].type} before it")
+    y = head.output()
+    exact = Value(Op.INPUT)
+    if y.dtype in INTEGERS:
+        exact = Value(Op.INT_WIDEN, Value(Op.INPUT, dtype=INT32), dtype=INT64)
+    group = Group(kernel, context, y.ori_shape)
+    group.define(head, y, exact)
+    group.add(after)
+    operands = Operands()
+    return assemble(device_order(view_of(y)), operands, group.finish()[0]), operands.all()

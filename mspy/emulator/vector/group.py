@@ -1,0 +1,169 @@
+"""The elementwise nodes of a kernel as expressions, in which every node rounds its result."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Final
+
+from mspy.device.formats import Shape
+from mspy.emulator.binding import Context
+from mspy.emulator.vector.lookup import with_lookups
+from mspy.emulator.vector.opcodes import Mode, Op
+from mspy.emulator.vector.operators import ANY_NUMBER, OPERATORS, PER_CHANNEL, truth
+from mspy.emulator.vector.values import Value, as_float, as_integer, constant, load, store
+from mspy.emulator.vector.views import View, row_major, view_of
+from mspy.ir.dtypes import BOOL, FLOATS, INT64, INTEGERS, DType
+from mspy.tbe import Kernel, Node, Tensor
+
+_FEWEST_FOR_TABLES: Final = 2**14
+
+
+def mode_of(dtype: DType, context: Context) -> Mode:
+    return Mode.SATURATE if context.saturates(dtype) else Mode.IEEE
+
+
+def common_shape(node: Node, shapes: Iterable[Shape]) -> Shape:
+    common: Shape = ()
+    for shape in shapes:
+        rank = max(len(common), len(shape))
+        pairs = zip(*((1,) * (rank - len(s)) + s for s in (common, shape)), strict=True)
+        sizes = [set(pair) - {1} or {1} for pair in pairs]
+        if any(len(size) > 1 for size in sizes):
+            raise node.fault(f"the shapes {list(common)} and {list(shape)} do not broadcast")
+        common = tuple(size.pop() for size in sizes)
+    return common
+
+
+def around(kernel: Kernel, leader: Node) -> tuple[list[Node], list[Node]]:
+    """The nodes that a kernel's leading node depends on, and the others."""
+    wanted, before, after = set(leader.inputs), [], []
+    for node in reversed(kernel.nodes):
+        if node is leader:
+            continue
+        if wanted.isdisjoint(filter(None, node.outputs)):
+            after.append(node)
+        else:
+            before.append(node)
+            wanted.update(node.inputs)
+    return before[::-1], after[::-1]
+
+
+class Group:
+    """Nodes whose tensors all broadcast to `shape`, and so can be computed in one pass.
+
+    `place` turns a view of that shape's rank into one of the rank of the pass.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        context: Context,
+        shape: Shape,
+        place: Callable[[View], View] = lambda view: view,
+    ) -> None:
+        self._kernel, self._context, self._shape, self._place = kernel, context, shape, place
+        self._values: dict[Tensor, Value] = {}
+        self._outputs: list[Tensor] = []
+        self._counts: list[Value] = []
+
+    def domain(self, shape: Shape, node: Node) -> View:
+        return self.aligned(View(None, BOOL, row_major(shape)), node)
+
+    def aligned(self, view: View, node: Node) -> View:
+        if _trimmed(common_shape(node, [self._shape, view.shape])) != _trimmed(self._shape):
+            raise node.fault(f"it cannot take {list(view.shape)} in a pass over {list(self._shape)}")
+        return self._place(view.with_rank(len(self._shape)))
+
+    def value(self, tensor: Tensor, node: Node, shape: Shape | None = None) -> Value:
+        """The value of an input of `node`. `shape` adds axes of size 1 to it."""
+        if tensor in self._values and (shape is None or math.prod(shape) == 1):
+            return self._values[tensor]
+        if tensor not in self._kernel.inputs:
+            raise node.fault(f"it cannot be fused with the node that computes `{tensor.name}`")
+        view = view_of(tensor)
+        value = load(self.aligned(view if shape is None else view.reshaped(shape, node), node))
+        if tensor.size == 1 and (known := self._context.constant(tensor)) is not None:
+            number = known.item()
+            value = constant(number if tensor.dtype in INTEGERS else float(number))
+        if shape is None:
+            self._values[tensor] = value
+        return value
+
+    def add(self, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            arity, formula = OPERATORS[node.type]
+            count = max(1, len(node.inputs)) if arity == ANY_NUMBER else arity
+            x, *others = (node.input(i) for i in range(count))
+            shapes = [self._shape_within(node, x, other) for other in others]
+            given = [shape or other.ori_shape for shape, other in zip(shapes, others, strict=True)]
+            expected = common_shape(node, [x.ori_shape, *given])
+            if _trimmed(node.output().ori_shape) != _trimmed(expected):
+                raise node.fault(f"its result should have the shape {list(expected)}")
+            args = map(self.value, [x, *others], [node] * count, [None, *shapes])
+            self.define(node, node.output(), formula(node, *args))
+
+    @staticmethod
+    def _shape_within(node: Node, x: Tensor, other: Tensor) -> Shape | None:
+        """The shape under which a per-channel vector broadcasts against `x`."""
+        if node.type not in PER_CHANNEL or node.attrs.get("format") == "NHWC":
+            return None
+        trailing = len(x.ori_shape) - 2
+        return (*other.ori_shape, *[1] * trailing) if len(other.ori_shape) == 1 and trailing > 0 else None
+
+    def define(self, node: Node, tensor: Tensor, exact: Value, *, counted: bool = True) -> None:
+        """`tensor` is what `exact` becomes in its dtype."""
+        domain = self.domain(tensor.ori_shape, node)
+        if tensor.dtype in FLOATS:
+            exact = as_float(exact)
+            if self._context.counting and counted:
+                position = next(i for i, other in enumerate(self._kernel.nodes) if other is node)
+                count = Value(Op.COUNT, exact, dtype=tensor.dtype, number=position, view=domain)
+                self._counts.append(count)
+            value = self._round(exact, tensor.dtype)
+        elif tensor.dtype == BOOL:
+            value = exact if Op.EQUAL <= exact.op <= Op.LESS_EQUAL else truth(exact)
+        else:
+            narrow = Op.INT_SATURATE if node.type == "Cast" else Op.INT_WRAP
+            value = as_integer(exact)
+            value = value if tensor.dtype == INT64 else Value(narrow, value, dtype=tensor.dtype)
+        self._values[tensor] = value
+        if tensor in self._kernel.outputs:
+            self._outputs.append(tensor)
+
+    def _round(self, exact: Value, dtype: DType) -> Value:
+        mode = mode_of(dtype, self._context)
+        # Clamping to [0, c] commutes with rounding, so the two roundings around it are one.
+        clamps = []
+        inner = exact
+        while inner.op is Op.RELU or (inner.op is Op.MIN and _is_bound(inner.args[1], dtype)):
+            clamps.append(inner)
+            inner = inner.args[0]
+        if inner.op is Op.ROUND and inner.dtype == dtype:
+            if not clamps:
+                return inner
+            exact = inner.args[0]
+            for clamp in reversed(clamps):
+                exact = clamp.on(exact, *clamp.args[1:])
+        return Value(Op.ROUND, exact, dtype=dtype, mode=mode)
+
+    def finish(self, *wanted: Value) -> tuple[list[Value], list[Value]]:
+        """The stores and counts of the group, and the `wanted` values as they compute them."""
+        values = [*(self._values[tensor] for tensor in self._outputs), *wanted]
+        if not self._context.counting and math.prod(self._shape) >= _FEWEST_FOR_TABLES:
+            values = with_lookups(values, self._context)
+        rank = len(self._shape)
+        stores = [
+            store(self._place(view_of(tensor).with_rank(rank)), value)
+            for tensor, value in zip(self._outputs, values, strict=False)
+        ]
+        return [*stores, *self._counts], values[len(stores) :]
+
+
+def _is_bound(value: Value, dtype: DType) -> bool:
+    """Whether the value is a positive constant that `dtype` holds exactly."""
+    number = value.number
+    return value.op is Op.FILL and 0 < number <= 2**15 and float(dtype.type(number)) == number
+
+
+def _trimmed(shape: Shape) -> Shape:
+    return tuple(itertools.dropwhile(lambda size: size == 1, shape))

@@ -1,0 +1,92 @@
+"""Whatever is a function of a single float16 value can be looked up among 65,536 results.
+
+The table is computed by the instructions that it replaces, so the bits are the same.
+"""
+
+import weakref
+from collections.abc import Sequence
+from typing import Final
+
+import numpy as np
+
+from mspy.emulator.binding import Context, Launch
+from mspy.emulator.vector.assemble import assemble
+from mspy.emulator.vector.opcodes import Op
+from mspy.emulator.vector.params import Operands
+from mspy.emulator.vector.space import device_order
+from mspy.emulator.vector.values import Value, before_rounding, load, needed_for, store
+from mspy.emulator.vector.views import View, row_major
+from mspy.ir.dtypes import FLOAT16, Array
+
+_HALVES: Final = 2**16
+_LOOKUP_CYCLES: Final = 30
+_tables: weakref.WeakValueDictionary[tuple[str, bytes], Array] = weakref.WeakValueDictionary()
+
+
+def cycles(value: Value) -> int:
+    """Roughly what an instruction takes for one vector."""
+    if Op.POW <= value.op < Op.INT_COPY:
+        return 400
+    if Op.EXP <= value.op <= Op.ERF or value.op >= Op.INT_COPY or value.op is Op.LOOKUP:
+        return 25
+    return 6 if value.op in (Op.ROUND, Op.STORE, Op.DIV, Op.SQRT) else 2
+
+
+def with_lookups(roots: Sequence[Value], context: Context) -> list[Value]:
+    """The same values, from tables wherever that is quicker."""
+    values = needed_for(roots)
+    keys = _keys(values)
+    replaced: dict[Value, Value] = {}
+    tabled: set[Value] = set()
+    wanted = set(roots)
+    for value in reversed(values):
+        if value in wanted:
+            key = keys.get(value)
+            if key is not None and sum(map(cycles, needed_for([value], key))) > _LOOKUP_CYCLES + 6:
+                tabled.add(value)
+                wanted.add(key)
+            else:
+                wanted.update(value.args)
+    for value in filter(wanted.__contains__, values):
+        if value in tabled:
+            index, mode = before_rounding(replaced[keys[value]], FLOAT16)
+            table = _table(value, keys[value], context)
+            replaced[value] = Value(Op.LOOKUP, index, dtype=FLOAT16, mode=mode, table=table)
+        else:
+            replaced[value] = value.on(*(replaced[arg] for arg in value.args))
+    return [replaced[root] for root in roots]
+
+
+def _is_half(value: Value) -> bool:
+    return value.dtype == FLOAT16 and value.op in (Op.LOAD, Op.ROUND)
+
+
+def _keys(values: Sequence[Value]) -> dict[Value, Value]:
+    """For float16 values, the earliest other one that they are a function of."""
+    # What every path from a value back to a tensor passes through. Constants have no entry.
+    through: dict[Value, frozenset[Value]] = {}
+    keys = {}
+    for value in values:
+        paths = [through[arg] for arg in value.args if arg in through]
+        if paths or value.op in (Op.LOAD, Op.INPUT):
+            common = frozenset.intersection(*paths) if paths else frozenset()
+            through[value] = common | {value} if _is_half(value) else common
+            if common and _is_half(value):
+                keys[value] = min(common, key=lambda key: key.serial)
+    return keys
+
+
+def _table(value: Value, key: Value, context: Context) -> Array:
+    halves, table = np.arange(_HALVES, dtype=np.uint16), np.empty(_HALVES, np.uint16)
+    source = View(halves, FLOAT16, row_major([_HALVES]))
+    copies = {key: load(source)}
+    for step in needed_for([value], key):
+        if step is not key:
+            copies[step] = step.on(*(copies[arg] for arg in step.args))
+    space, operands = device_order(source), Operands()
+    program = assemble(space, operands, [store(source._replace(operand=table), copies[value])])
+    if (known := _tables.get((context.isa, program))) is not None:
+        return known
+    context.run(Launch("elementwise", program, operands.all(), space.vectors))
+    _tables[context.isa, program] = table
+    return table

@@ -1,0 +1,240 @@
+"""Copies as loop nests (csrc/vector/copy.c).
+
+A copy is given as independent walks, each a list of offsets in the source and one in the target.
+Their regularities are found here, so that no operator needs to know about any layout.
+"""
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Final, NamedTuple, TypeAlias
+
+import numpy as np
+
+from mspy.emulator.binding import Launch, Operand, record
+from mspy.emulator.vector.params import Operands, Params
+from mspy.emulator.vector.views import Axis
+from mspy.ir.dtypes import Array
+from mspy.support.limits import require_memory
+
+_GATHERED: Final = -1
+_INDICES_FIELDS: Final = 8
+_UNIT_BYTES: Final = 16384
+_MOST_NESTS: Final = 256  # For one copy. Past that, tables are the cheaper way.
+_FILLER_ITEMS: Final = 64
+
+
+class Even(NamedTuple):
+    """Evenly spaced offsets."""
+
+    first: int
+    stride: int
+    size: int
+
+
+Offsets: TypeAlias = Even | Array
+Walk: TypeAlias = tuple[Offsets, Offsets]
+
+
+class Loop(NamedTuple):
+    """Strides count elements. With a table, they only say how far apart its places tend to be."""
+
+    size: int
+    source: int
+    target: int
+    table: Array | None = None  # Pairs of offsets.
+    gathered: bool = False
+
+
+class _Piece(NamedTuple):
+    source: int
+    target: int
+    loops: tuple[Loop, ...] = ()
+
+
+def offsets(axis: Axis, indices: range | Array | None = None) -> Offsets:
+    """Where some indices of an axis lie; by default, all."""
+    indices = range(axis.size) if indices is None else indices
+    if isinstance(indices, range):
+        if not axis.block:
+            step = indices.step if len(indices) > 1 else 0
+            return Even(indices.start * axis.stride, step * axis.stride, len(indices))
+        indices = listed(Even(indices.start, indices.step if len(indices) > 1 else 0, len(indices)))
+    return indices * axis.stride + (indices // axis.block * axis.jump if axis.block else 0)
+
+
+def all_offsets(axes: Sequence[Axis]) -> Offsets:
+    """Where the elements of some axes lie, in row-major order."""
+    if len(axes) == 1:
+        return offsets(axes[0])
+    _require_table(math.prod(axis.size for axis in axes))
+    places = np.zeros(1, np.int64)
+    for axis in axes:
+        places = np.add.outer(places, listed(offsets(axis))).ravel()
+    return places
+
+
+def listed(places: Offsets) -> Array:
+    if not isinstance(places, Even):
+        return places
+    _require_table(places.size)
+    return places.first + places.stride * np.arange(places.size, dtype=np.int64)
+
+
+def _require_table(size: int) -> None:
+    require_memory(64 * size, "the table of a kernel that moves data")
+
+
+def _pieces(source: Offsets, target: Offsets) -> list[_Piece]:
+    if isinstance(source, Even) and isinstance(target, Even):
+        loop = Loop(source.size, source.stride, target.stride)
+        return [_Piece(source.first, target.first, (loop,))]
+    return _factored(np.stack([listed(source), listed(target)], 1))
+
+
+def _factored(places: Array) -> list[_Piece]:
+    """A few nests of strided loops that visit these pairs of offsets, or else a table."""
+    size, first = len(places), places[0].tolist()
+    if size == 1:
+        return [_Piece(*first)]
+    steps = np.diff(places, axis=0)
+    breaks = np.flatnonzero((steps != steps[0]).any(1)) + 1
+    if not len(breaks):
+        return [_Piece(*first, (Loop(size, *steps[0].tolist()),))]  # type: ignore[call-arg]
+    for period in (int(breaks[0]), 16, 32, int(np.gcd.reduce(breaks))):
+        if 1 < period <= size // 2:
+            whole = size - size % period
+            rows = places[:whole].reshape(-1, period, 2)
+            pattern = rows[0] - rows[0, 0]
+            if (rows - rows[:, :1] == pattern).all():
+                pieces = _combined([_factored(rows[:, 0]), _factored(pattern)])
+                return pieces + (_factored(places[whole:]) if whole < size else [])
+    if len(breaks) <= 2:
+        return _factored(places[: breaks[0]]) + _factored(places[breaks[0] :])
+    return [_tabled(places)]
+
+
+def _tabled(places: Array) -> _Piece:
+    source, target = (np.ptp(places, axis=0) // len(places) + 1).tolist()
+    return _Piece(0, 0, (Loop(len(places), source, target, places),))
+
+
+def _combined(choices: Iterable[Sequence[_Piece]]) -> list[_Piece]:
+    return [
+        _Piece(
+            sum(piece.source for piece in pieces),
+            sum(piece.target for piece in pieces),
+            tuple(loop for piece in pieces for loop in piece.loops if loop.size > 1 or loop.gathered),
+        )
+        for pieces in itertools.product(*choices)
+    ]
+
+
+def _strided(loop: Loop) -> bool:
+    return loop.table is None and not loop.gathered
+
+
+def _arranged(loops: Sequence[Loop]) -> tuple[int, list[Loop]]:
+    """How many adjacent elements move as one item, and the loops around that, innermost first."""
+    merged = [Loop(1, 1, 1)]
+    for loop in sorted(loops, key=lambda loop: abs(loop.target)):
+        inner = merged[-1]
+        spans = inner.size * inner.source, inner.size * inner.target
+        if _strided(inner) and _strided(loop) and (loop.source, loop.target) == spans:
+            merged[-1] = inner._replace(size=inner.size * loop.size)
+        else:
+            merged.append(loop)
+    item, *around = merged
+    # Loop 0 writes neighbours and loop 1 reads them, so together they use whole cache lines.
+    around[1:] = sorted(around[1:], key=lambda loop: abs(loop.source))
+    if len(around) > 1 and around[0].size < 4 <= around[1].size:
+        around[:2] = around[1], around[0]
+    if len(around) == 1 and around[0].size * item.size > _UNIT_BYTES and item.size >= 256:
+        around.insert(0, Loop(1, 0, 0))
+    return item.size, around + [Loop(1, 0, 0)] * (2 - len(around))
+
+
+def _span(places: Offsets) -> tuple[int, int]:
+    if isinstance(places, Even):
+        last = places.first + places.stride * (places.size - 1)
+        return min(places.first, last), max(places.first, last)
+    return int(places.min()), int(places.max())
+
+
+class Copies:
+    """The copies of one launch, which must not write the same element twice."""
+
+    def __init__(self, itemsize: int) -> None:
+        self._itemsize = itemsize
+        self._operands = Operands()
+        self._nests: list[tuple[int, int, _Piece]] = []
+
+    def add(
+        self, source: Operand, target: Operand, walks: Sequence[Walk], gathered: Loop | None = None
+    ) -> None:
+        assert all(read.size == written.size for read, written in walks)
+        if any(read.size == 0 for read, _ in walks):
+            return
+        for operand, side in zip((source, target), zip(*walks, strict=True), strict=False):
+            low, high = map(sum, zip(*map(_span, side), strict=True))
+            assert low >= 0 and (gathered or high * self._itemsize < operand.nbytes)
+        choices = [_pieces(*walk) for walk in walks]
+        if math.prod(map(len, choices)) > _MOST_NESTS:
+            choices = [
+                pieces if len(pieces) == 1 else [_tabled(np.stack(list(map(listed, walk)), 1))]
+                for pieces, walk in zip(choices, walks, strict=True)
+            ]
+        if gathered:
+            choices.append([_Piece(0, 0, (gathered,))])
+        numbers = self._operands.number(source), self._operands.number(target)
+        self._nests += [(*numbers, piece) for piece in _combined(choices)]
+
+    def fill(self, value: Array, target: Operand, places: Sequence[Offsets]) -> None:
+        """Write one value, in short rows from a row of it where the target has such."""
+        walks: list[Walk] = []
+        row_taken = False
+        for written in places:
+            row = not row_taken and 1 < written.size <= _FILLER_ITEMS and _is_row(written)
+            row_taken |= row
+            walks.append((Even(0, int(row), written.size), written))
+        self.add(np.full(_FILLER_ITEMS, value, value.dtype), target, walks)
+
+    def launch(self) -> list[Launch]:
+        return self._launch("copy", Params(_INDICES_FIELDS + len(self._nests)), [0] * _INDICES_FIELDS)
+
+    def launch_gather(self, indices: Operand, width: int, places: Walk, axis: Axis) -> list[Launch]:
+        """`places` are those of the indices, each `width` bytes, and of the slices that they
+        select from `axis`."""
+        params, size = Params(_INDICES_FIELDS + len(self._nests)), self._itemsize
+        table = np.stack([listed(places[0]) * width, listed(places[1]) * size], 1)
+        fields = [len(table), self._operands.number(indices), width, params.append(table.tobytes())]
+        fields += [axis.size, axis.stride * size, max(0, axis.block.bit_length() - 1), axis.jump * size]
+        fault = f"the index {{value}} is out of range for an axis of size {axis.size}"
+        return [
+            launch._replace(scratch=table.nbytes + 16, fault=fault)
+            for launch in self._launch("gather", params, fields)
+        ]
+
+    def _launch(self, routine: str, params: Params, fields: Sequence[int]) -> list[Launch]:
+        size, units, moved, nests = self._itemsize, 0, 0, []
+        for source, target, piece in self._nests:
+            item, loops = _arranged(piece.loops)
+            # Enough rows to use the cache lines that are read, and to be worth the bookkeeping.
+            chunk = max(-(-64 // (item * size)), _UNIT_BYTES // (item * size * loops[0].size))
+            count = -(-loops[1].size // chunk) * math.prod(loop.size for loop in loops[2:])
+            nest = [count, chunk, item * size, source, target, piece.source * size, piece.target * size]
+            nest.append(len(loops))
+            for loop in loops:
+                table = 0 if loop.table is None else params.append((loop.table * size).tobytes())
+                nest += [loop.size, loop.source * size, loop.target * size, _GATHERED if loop.gathered else table]
+            nests.append(params.append(record(*nest)))
+            units += count
+            moved += item * size * math.prod(loop.size for loop in loops)
+        if not units:
+            return []
+        grain = max(1, 2 * _UNIT_BYTES * units // moved)
+        return [Launch(routine, params.after(record(*fields, *nests)), self._operands.all(), units, grain)]
+
+
+def _is_row(places: Offsets) -> bool:
+    return bool((np.diff(listed(places)) == 1).all())

@@ -1,0 +1,134 @@
+"""Cutting a tensor into panels of whole lines (csrc/vector/panel.h)."""
+
+import math
+from collections.abc import Collection, Sequence
+from typing import Final
+
+from mspy.emulator.binding import Context, Launch, record
+from mspy.emulator.vector.assemble import assemble, views_of
+from mspy.emulator.vector.group import Group, around
+from mspy.emulator.vector.opcodes import Op
+from mspy.emulator.vector.params import Operands, Params
+from mspy.emulator.vector.space import LANES, Loop, Space, best_order
+from mspy.emulator.vector.values import Value, as_float
+from mspy.emulator.vector.views import UNIT, View
+from mspy.ir.dtypes import FLOAT32, INT64
+from mspy.tbe import Kernel, Node, Tensor
+
+_FIELDS: Final = 6  # Of ms_panel.
+_CACHED_VECTORS: Final = 384
+_VECTORS_WORTH_A_THREAD: Final = 256
+
+
+class Panels:
+    """A kernel whose leading node works along `axes` of its first input.
+
+    Build the effects of its results, `cut` the work to suit them, then `launch` their programs.
+    """
+
+    def __init__(self, kernel: Kernel, node: Node, context: Context, axes: Collection[int]) -> None:
+        self._kernel, self._node, self._context, self._axes = kernel, node, context, axes
+        self._shape = node.input(0).ori_shape
+        self.extent = math.prod(self._shape[axis] for axis in axes)
+        if self.extent == 0 and math.prod(node.output().ori_shape):
+            raise node.fault("it has nothing to reduce")
+        before, self._after = around(kernel, node)
+        source = Group(kernel, context, self._shape)
+        source.add(before)
+        self._domain = source.domain(self._shape, node)
+        self._effects, (self._x,) = source.finish(source.value(node.input(0), node))
+        self._operands = Operands()
+
+    @property
+    def integer(self) -> bool:
+        return self._x.integer
+
+    def use_floats(self) -> None:
+        self._x = as_float(self._x)
+
+    def group(self, y: Tensor, *, collapsed: bool) -> Group:
+        """For a result with an element for each of the input's, or one for each line."""
+        shape = tuple(1 if collapsed and i in self._axes else n for i, n in enumerate(self._shape))
+        # Which of the result's own axes each of the input's has become.
+        own = View(None, y.dtype, tuple(UNIT._replace(size=n, stride=i) for i, n in enumerate(y.ori_shape)))
+        places = own.reshaped(shape, self._node).axes
+
+        def place(view: View) -> View:
+            if y.ori_shape == shape:
+                return view
+            return view._replace(axes=tuple(UNIT if at.size == 1 else view.axes[at.stride] for at in places))
+
+        return Group(self._kernel, self._context, y.ori_shape, place)
+
+    def result(self, group: Group, exact: Value) -> list[Value]:
+        """The effects of giving the node's first output this value, and running the nodes after."""
+        group.define(self._node, self._node.output(), exact)
+        group.add(self._after)
+        return group.finish()[0]
+
+    def cut(self, sinks: Sequence[Sequence[Value]], widest: int = 16) -> None:
+        """Choose the order of the work."""
+        views = [view for roots in ([*self._effects, self._x], *sinks) for view in views_of(roots)]
+        space = best_order(self._shape, views, self._axes)
+        reduced = {i for i, group in enumerate(space.groups) if group[0] in self._axes}
+        loops = [space.loop(loop.axis) for loop in space.loops]
+        along = [loop for loop in loops if loop.axis in reduced]
+        kept = [loop for loop in loops if loop.axis not in reduced]
+        kept.sort(key=lambda loop: loop.size > 1)
+        self.across = space.lane_axis in reduced
+        self.length, self.width = math.prod(loop.size for loop in along), 1
+        inner = []
+        if self.across and kept and min(widest, kept[-1].size) > 1:
+            # Neighbouring lines share cache lines in the blocked layouts, so they go together.
+            rows = kept.pop()
+            fitting = min(widest, rows.size, max(4, _CACHED_VECTORS // max(1, self.length)))
+            self.width = 1 << fitting.bit_length() - 1
+            kept.append(Loop(rows.axis, -(-rows.size // self.width), self.width))
+            inner = [Loop(rows.axis, self.width)]
+        self.whole = space._replace(loops=(*kept, *along, *inner))
+        self.collapsed = Space(
+            space.groups,
+            tuple(1 if i in reduced else size for i, size in enumerate(space.shape)),
+            None if self.across else space.lane_axis,
+            (*kept, *inner),
+        )
+
+    def program(self, space: Space, effects: Sequence[Value]) -> bytes:
+        return assemble(space, self._operands, effects) if effects else b""
+
+    def mask(self, neutral: float) -> list[Value]:
+        """What fills the padding of a panel, if any of it could reach a result or a count."""
+        if not self._context.counting and not (self.across and self.whole.shape[self.whole.lane_axis or 0] % LANES):
+            return []
+        dtype = INT64 if self.integer else FLOAT32
+        return [Value(Op.MASK, dtype=dtype, number=neutral, view=self._domain)]
+
+    def launch(
+        self,
+        routine: str,
+        neutral: float,
+        sink: bytes,
+        *fields: float | bytes,
+        scratch_vectors: int | None = None,
+    ) -> list[Launch]:
+        """`fields` follow the ms_panel; those that are programs become offsets, 0 if empty."""
+        if 0 in self._shape:
+            return []
+        source = assemble(self.whole, self._operands, [*self._effects, *self.mask(neutral)], self._x)
+        params = Params(_FIELDS + len(fields))
+        struct = [
+            (params.append(field) if field else 0) if isinstance(field, bytes) else field
+            for field in (self.length, self.width, self.across, self.extent, source, sink, *fields)
+        ]
+        vectors = self.length * self.width
+        return [
+            Launch(
+                routine,
+                params.after(record(*struct)),
+                self._operands.all(),
+                units=self.whole.vectors // vectors,
+                grain=max(1, _VECTORS_WORTH_A_THREAD // vectors),
+                scratch=(scratch_vectors or vectors) * LANES * (8 if self.integer else 4),
+                flops=math.prod(self._shape) * len(self._kernel.nodes),
+            )
+        ]
