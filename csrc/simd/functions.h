@@ -57,7 +57,7 @@ MS_INLINE ms_part part_exp_negative(ms_part x) {
     ms_part rounded, r = part_split_exp(x, &rounded);
     ms_part near_one = MS_POLYNOMIAL(r, 0.0082902815f, 0.041898098f, 0.16667637f, 0.49999148f,
                                      0.9999997f, 1.0f);
-    return near_one * part_keep(~(x < -87.0f), part_power_of_two(rounded));
+    return part_keep(~(x < -87.0f), near_one * part_power_of_two(rounded));
 }
 
 /* For x <= 88. */

@@ -31,7 +31,9 @@ def bind_elementwise(kernel: Kernel, context: Context) -> list[Launch]:
     program = assemble(space, operands, effects)
     grain = _CYCLES_WORTH_A_THREAD // (1 + sum(map(cycles, needed_for(effects))))
     flops = math.prod(shape) * len(kernel.nodes)
-    return [Launch("elementwise", program, operands.all(), space.vectors, max(1, grain), flops=flops)]
+    return [
+        Launch("elementwise", program, operands.all(), space.vectors, max(1, grain), flops=flops)
+    ]
 
 
 def epilogue(kernel: Kernel, head: Node, context: Context) -> tuple[bytes, tuple[Operand, ...]]:

@@ -71,7 +71,9 @@ class Group:
 
     def aligned(self, view: View, node: Node) -> View:
         if _trimmed(common_shape(node, [self._shape, view.shape])) != _trimmed(self._shape):
-            raise node.fault(f"it cannot take {list(view.shape)} in a pass over {list(self._shape)}")
+            raise node.fault(
+                f"it cannot take {list(view.shape)} in a pass over {list(self._shape)}"
+            )
         return self._place(view.with_rank(len(self._shape)))
 
     def value(self, tensor: Tensor, node: Node, shape: Shape | None = None) -> Value:
@@ -108,7 +110,11 @@ class Group:
         if node.type not in PER_CHANNEL or node.attrs.get("format") == "NHWC":
             return None
         trailing = len(x.ori_shape) - 2
-        return (*other.ori_shape, *[1] * trailing) if len(other.ori_shape) == 1 and trailing > 0 else None
+        return (
+            (*other.ori_shape, *[1] * trailing)
+            if len(other.ori_shape) == 1 and trailing > 0
+            else None
+        )
 
     def define(self, node: Node, tensor: Tensor, exact: Value, *, counted: bool = True) -> None:
         """`tensor` is what `exact` becomes in its dtype."""

@@ -113,7 +113,9 @@ def _launch_reduction(
 def bind_reduction(kernel: Kernel, context: Context) -> list[Launch]:
     node = _leader(kernel, *_REDUCTIONS)
     x, y = node.input(0), node.output()
-    panels = Panels(kernel, node, context, _axes(node, *node.ints("axis", ()) or range(len(x.ori_shape))))
+    panels = Panels(
+        kernel, node, context, _axes(node, *node.ints("axis", ()) or range(len(x.ori_shape)))
+    )
     exact = _computed(panels)
     if node.type == "ReduceMean":
         count = constant(panels.extent)

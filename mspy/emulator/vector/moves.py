@@ -8,7 +8,16 @@ import numpy as np
 
 from mspy.device import from_device
 from mspy.emulator.binding import Binder, Context, Launch, binds
-from mspy.emulator.vector.nests import Copies, Even, Loop, Offsets, Walk, all_offsets, listed, offsets
+from mspy.emulator.vector.nests import (
+    Copies,
+    Even,
+    Loop,
+    Offsets,
+    Walk,
+    all_offsets,
+    listed,
+    offsets,
+)
 from mspy.emulator.vector.views import Axis, View, axis_of, has_view, view_of
 from mspy.emulator.vector.windows import image_sizes, source_positions
 from mspy.ir.dtypes import FLOATS, INT32, INT64, Array
@@ -157,24 +166,37 @@ def _confusion_transpose(node: Node, copies: Copies, context: Context) -> None:
     else:
         order = _permutation(node, len(y.ori_shape))
         target = target.permuted([order.index(axis) for axis in range(len(order))])
-    if len(shape) != len(target.shape) or any(n not in (-1, m) for n, m in zip(shape, target.shape, strict=True)):
+    if len(shape) != len(target.shape) or any(
+        n not in (-1, m) for n, m in zip(shape, target.shape, strict=True)
+    ):
         raise node.fault(f"`shape` should be {list(target.shape)}")
     copies.add(x, y, _reshaping(node, source, target))
 
 
 def _parts(node: Node, whole: Tensor, parts: Sequence[Tensor], axis: int) -> list[list[Walk]]:
     """For each of the parts that make up a tensor, its walks in the whole and in itself."""
-    axis, axes, start, result = axis_of(node, axis, len(whole.ori_shape)), view_of(whole).axes, 0, []
+    axis, axes, start, result = (
+        axis_of(node, axis, len(whole.ori_shape)),
+        view_of(whole).axes,
+        0,
+        [],
+    )
     for part in parts:
         size = part.ori_shape[axis] if len(part.ori_shape) == len(axes) else -1
-        if size < 0 or part.ori_shape != (*whole.ori_shape[:axis], size, *whole.ori_shape[axis + 1 :]):
+        if size < 0 or part.ori_shape != (
+            *whole.ori_shape[:axis],
+            size,
+            *whole.ori_shape[axis + 1 :],
+        ):
             raise node.fault(f"{list(part.ori_shape)} is no part of {list(whole.ori_shape)}")
         box = _whole(whole)
         box[axis], start = range(start, start + size), start + size
         own = map(offsets, view_of(part).axes)
         result.append(list(zip(map(offsets, axes, box), own, strict=True)))
     if start != whole.ori_shape[axis]:
-        raise node.fault(f"its parts add up to {start} along axis {axis}, not {whole.ori_shape[axis]}")
+        raise node.fault(
+            f"its parts add up to {start} along axis {axis}, not {whole.ori_shape[axis]}"
+        )
     return result
 
 
@@ -220,8 +242,13 @@ def _strided_slice(node: Node, copies: Copies, context: Context) -> None:
             continue
         if not 0 <= axis < len(picks) or steps[i] == 0:
             raise node.fault("it has more slices than axes, or a stride of 0")
-        begin, end = (None if open_begin >> i & 1 else begins[i]), (None if open_end >> i & 1 else ends[i])
-        picks[axis] = picks[axis][begins[i] :][:1] if shrink >> i & 1 else picks[axis][begin : end : steps[i]]
+        begin, end = (
+            (None if open_begin >> i & 1 else begins[i]),
+            (None if open_end >> i & 1 else ends[i]),
+        )
+        picks[axis] = (
+            picks[axis][begins[i] :][:1] if shrink >> i & 1 else picks[axis][begin : end : steps[i]]
+        )
         axis += 1
     _pick(node, copies, picks)
 
@@ -240,7 +267,9 @@ def _repeat(node: Node, copies: Copies, context: Context) -> None:
     if len(x.ori_shape) > len(y.ori_shape):
         raise node.fault(f"it cannot make {list(y.ori_shape)} of {list(x.ori_shape)}")
     walks: list[Walk] = []
-    for source, target in zip(view_of(x).with_rank(len(y.ori_shape)).axes, view_of(y).axes, strict=True):
+    for source, target in zip(
+        view_of(x).with_rank(len(y.ori_shape)).axes, view_of(y).axes, strict=True
+    ):
         if source.size == 1:
             walks.append((Even(0, 0, target.size), offsets(target)))
         elif source.size == target.size:
@@ -270,8 +299,11 @@ def _pad(node: Node, copies: Copies, context: Context) -> None:
         type(pair) is tuple and [type(width) for width in pair] == [int, int] for pair in margins
     ):
         raise node.fault("`paddings` should hold two integers for each axis")
-    if y.ori_shape != tuple(n + sum(pair) for n, pair in zip(x.ori_shape, margins, strict=True)) or any(
-        abs(before) > n + m for (before, _), n, m in zip(margins, x.ori_shape, y.ori_shape, strict=True)
+    if y.ori_shape != tuple(
+        n + sum(pair) for n, pair in zip(x.ori_shape, margins, strict=True)
+    ) or any(
+        abs(before) > n + m
+        for (before, _), n, m in zip(margins, x.ori_shape, y.ori_shape, strict=True)
     ):
         raise node.fault(f"`paddings` does not make {list(y.ori_shape)} of {list(x.ori_shape)}")
     axes = list(zip((before for before, _ in margins), x.ori_shape, y.ori_shape, strict=True))
@@ -280,8 +312,12 @@ def _pad(node: Node, copies: Copies, context: Context) -> None:
         return
     source, target, whole = view_of(x).axes, view_of(y).axes, [range(size) for size in y.ori_shape]
     inside = [range(m)[max(before, 0) : max(before + n, 0)] for before, n, m in axes]
-    kept = [range(r.start - axis[0], r.stop - axis[0]) for r, axis in zip(inside, axes, strict=True)]
-    copies.add(x, y, list(zip(map(offsets, source, kept), map(offsets, target, inside), strict=True)))
+    kept = [
+        range(r.start - axis[0], r.stop - axis[0]) for r, axis in zip(inside, axes, strict=True)
+    ]
+    copies.add(
+        x, y, list(zip(map(offsets, source, kept), map(offsets, target, inside), strict=True))
+    )
     _fill_around(copies, _filler(node, context), y, target, inside, whole)
 
 
@@ -293,7 +329,11 @@ def _extended(node: Node, mode: str, before: int, inputs: int, outputs: int) -> 
     index = _counted(outputs) - before
     if mode == "edge" or inputs == 1:
         return index.clip(0, inputs - 1)
-    return index % inputs if mode == "wrap" else inputs - 1 - abs(index % (2 * inputs - 2) - inputs + 1)
+    return (
+        index % inputs
+        if mode == "wrap"
+        else inputs - 1 - abs(index % (2 * inputs - 2) - inputs + 1)
+    )
 
 
 def _filler(node: Node, context: Context) -> Array:

@@ -124,7 +124,9 @@ def _combined(choices: Iterable[Sequence[_Piece]]) -> list[_Piece]:
         _Piece(
             sum(piece.source for piece in pieces),
             sum(piece.target for piece in pieces),
-            tuple(loop for piece in pieces for loop in piece.loops if loop.size > 1 or loop.gathered),
+            tuple(
+                loop for piece in pieces for loop in piece.loops if loop.size > 1 or loop.gathered
+            ),
         )
         for pieces in itertools.product(*choices)
     ]
@@ -200,7 +202,9 @@ class Copies:
         self.add(np.full(_FILLER_ITEMS, value, value.dtype), target, walks)
 
     def launch(self) -> list[Launch]:
-        return self._launch("copy", Params(_INDICES_FIELDS + len(self._nests)), [0] * _INDICES_FIELDS)
+        return self._launch(
+            "copy", Params(_INDICES_FIELDS + len(self._nests)), [0] * _INDICES_FIELDS
+        )
 
     def launch_gather(self, indices: Operand, width: int, places: Walk, axis: Axis) -> list[Launch]:
         """`places` are those of the indices, each `width` bytes, and of the slices that they
@@ -208,7 +212,12 @@ class Copies:
         params, size = Params(_INDICES_FIELDS + len(self._nests)), self._itemsize
         table = np.stack([listed(places[0]) * width, listed(places[1]) * size], 1)
         fields = [len(table), self._operands.number(indices), width, params.append(table.tobytes())]
-        fields += [axis.size, axis.stride * size, max(0, axis.block.bit_length() - 1), axis.jump * size]
+        fields += [
+            axis.size,
+            axis.stride * size,
+            max(0, axis.block.bit_length() - 1),
+            axis.jump * size,
+        ]
         fault = f"the index {{value}} is out of range for an axis of size {axis.size}"
         return [
             launch._replace(scratch=table.nbytes + 16, fault=fault)
@@ -222,18 +231,35 @@ class Copies:
             # Enough rows to use the cache lines that are read, and to be worth the bookkeeping.
             chunk = max(-(-64 // (item * size)), _UNIT_BYTES // (item * size * loops[0].size))
             count = -(-loops[1].size // chunk) * math.prod(loop.size for loop in loops[2:])
-            nest = [count, chunk, item * size, source, target, piece.source * size, piece.target * size]
+            nest = [
+                count,
+                chunk,
+                item * size,
+                source,
+                target,
+                piece.source * size,
+                piece.target * size,
+            ]
             nest.append(len(loops))
             for loop in loops:
                 table = 0 if loop.table is None else params.append((loop.table * size).tobytes())
-                nest += [loop.size, loop.source * size, loop.target * size, _GATHERED if loop.gathered else table]
+                nest += [
+                    loop.size,
+                    loop.source * size,
+                    loop.target * size,
+                    _GATHERED if loop.gathered else table,
+                ]
             nests.append(params.append(record(*nest)))
             units += count
             moved += item * size * math.prod(loop.size for loop in loops)
         if not units:
             return []
         grain = max(1, 2 * _UNIT_BYTES * units // moved)
-        return [Launch(routine, params.after(record(*fields, *nests)), self._operands.all(), units, grain)]
+        return [
+            Launch(
+                routine, params.after(record(*fields, *nests)), self._operands.all(), units, grain
+            )
+        ]
 
 
 def _is_row(places: Offsets) -> bool:

@@ -93,6 +93,15 @@ class Mode(enum.IntEnum):
 
 
 TYPES: Final = (
-    dtypes.BOOL, dtypes.INT8, dtypes.UINT8, dtypes.INT16, dtypes.UINT16, dtypes.INT32, dtypes.UINT32,
-    dtypes.INT64, dtypes.FLOAT16, dtypes.BFLOAT16, dtypes.FLOAT32,
+    dtypes.BOOL,
+    dtypes.INT8,
+    dtypes.UINT8,
+    dtypes.INT16,
+    dtypes.UINT16,
+    dtypes.INT32,
+    dtypes.UINT32,
+    dtypes.INT64,
+    dtypes.FLOAT16,
+    dtypes.BFLOAT16,
+    dtypes.FLOAT32,
 )

@@ -106,8 +106,12 @@ def _hard_sigmoid(x: Value) -> Value:
     return _clip(x + 3.0, 0, 6) / 6
 
 
-def _batch_norm(node: Node, x: Value, scale: Value, offset: Value, mean: Value, var: Value) -> Value:
-    return apply(Op.FMA, x - mean, scale / apply(Op.SQRT, var + node.attr("epsilon", float)), offset)
+def _batch_norm(
+    node: Node, x: Value, scale: Value, offset: Value, mean: Value, var: Value
+) -> Value:
+    return apply(
+        Op.FMA, x - mean, scale / apply(Op.SQRT, var + node.attr("epsilon", float)), offset
+    )
 
 
 ANY_NUMBER: Final = -1
@@ -171,7 +175,10 @@ OPERATORS: Final[dict[str, tuple[int, Formula]]] = {
     "Relu": (1, lambda node, x: _maximum(x, 0)),
     "Relu6": (1, lambda node, x: _clip(x, 0, 6)),
     "PRelu": (2, lambda node, x, slope: _select(x < 0, x * slope, x)),
-    "LeakyRelu": (1, lambda node, x: _select(x < 0, x * node.attr("negative_slope", float, 0.0), x)),
+    "LeakyRelu": (
+        1,
+        lambda node, x: _select(x < 0, x * node.attr("negative_slope", float, 0.0), x),
+    ),
     "Elu": (1, lambda node, x: _elu(x, node.attr("alpha", float, 1.0))),
     "Selu": (1, lambda node, x: _elu(x, 1.6732632423543772) * 1.0507009873554805),
     "Sigmoid": _plain(Op.SIGMOID),

@@ -50,13 +50,17 @@ class Panels:
         """For a result with an element for each of the input's, or one for each line."""
         shape = tuple(1 if collapsed and i in self._axes else n for i, n in enumerate(self._shape))
         # Which of the result's own axes each of the input's has become.
-        own = View(None, y.dtype, tuple(UNIT._replace(size=n, stride=i) for i, n in enumerate(y.ori_shape)))
+        own = View(
+            None, y.dtype, tuple(UNIT._replace(size=n, stride=i) for i, n in enumerate(y.ori_shape))
+        )
         places = own.reshaped(shape, self._node).axes
 
         def place(view: View) -> View:
             if y.ori_shape == shape:
                 return view
-            return view._replace(axes=tuple(UNIT if at.size == 1 else view.axes[at.stride] for at in places))
+            return view._replace(
+                axes=tuple(UNIT if at.size == 1 else view.axes[at.stride] for at in places)
+            )
 
         return Group(self._kernel, self._context, y.ori_shape, place)
 
@@ -98,7 +102,9 @@ class Panels:
 
     def mask(self, neutral: float) -> list[Value]:
         """What fills the padding of a panel, if any of it could reach a result or a count."""
-        if not self._context.counting and not (self.across and self.whole.shape[self.whole.lane_axis or 0] % LANES):
+        if not self._context.counting and not (
+            self.across and self.whole.shape[self.whole.lane_axis or 0] % LANES
+        ):
             return []
         dtype = INT64 if self.integer else FLOAT32
         return [Value(Op.MASK, dtype=dtype, number=neutral, view=self._domain)]
@@ -114,7 +120,9 @@ class Panels:
         """`fields` follow the ms_panel; those that are programs become offsets, 0 if empty."""
         if 0 in self._shape:
             return []
-        source = assemble(self.whole, self._operands, [*self._effects, *self.mask(neutral)], self._x)
+        source = assemble(
+            self.whole, self._operands, [*self._effects, *self.mask(neutral)], self._x
+        )
         params = Params(_FIELDS + len(fields))
         struct = [
             (params.append(field) if field else 0) if isinstance(field, bytes) else field

@@ -67,7 +67,9 @@ class Space(NamedTuple):
 
     def stream(self, view: View, access: Access, operand: int) -> bytes:
         axes = [_joined([view.axes[i] for i in group]) for group in self.groups]
-        reach = [self._reach(axis, size, access) for axis, size in zip(axes, self.shape, strict=True)]
+        reach = [
+            self._reach(axis, size, access) for axis, size in zip(axes, self.shape, strict=True)
+        ]
         lane_stride, lanes = 0, LANES if access == "load" else 1
         if self.lane_axis is not None:
             lane_stride, lanes = reach[self.lane_axis][0].stride, LANES
@@ -94,7 +96,9 @@ class Space(NamedTuple):
         return axis, axis.room if axis.size == size else 1
 
     def _walk(self, loop: Loop, axis: Axis, extent: int) -> _Walk:
-        if loop.step == 1 and any(other.axis == loop.axis and other.step > 1 for other in self.loops):
+        if loop.step == 1 and any(
+            other.axis == loop.axis and other.step > 1 for other in self.loops
+        ):
             return _Walk(loop.size, axis.stride, NO_SHIFT, 0, loop.size)
         valid = min(loop.size, -(-extent // loop.step))
         walk = _Walk(loop.size, axis.stride * loop.step, NO_SHIFT, 0, valid)
@@ -126,7 +130,9 @@ def _merged(walks: Sequence[_Walk]) -> list[_Walk]:
             and outer.stride == inner.stride * inner.size
             and not (innermost_is_fixed and len(merged) == 1)
         ):
-            merged[-1] = inner._replace(size=inner.size * outer.size, valid=inner.size * outer.valid)
+            merged[-1] = inner._replace(
+                size=inner.size * outer.size, valid=inner.size * outer.valid
+            )
         else:
             merged.append(outer)
     return merged
@@ -149,7 +155,9 @@ def device_order(view: View) -> Space:
     """Vector after vector as they lie in a tensor, padding included; plain rows are padded too."""
     lane = view.lane_axis
     rank = len(view.axes)
-    space = Space(tuple((i,) for i in range(rank)), view.shape, rank - 1 if lane is None else lane, ())
+    space = Space(
+        tuple((i,) for i in range(rank)), view.shape, rank - 1 if lane is None else lane, ()
+    )
     order = list(range(rank))
     if lane is not None:
         order.sort(key=lambda i: -(view.axes[i].block_stride or view.axes[i].stride))

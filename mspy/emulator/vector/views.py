@@ -102,7 +102,9 @@ def _blocked(size: int, block: int, block_stride: int) -> Axis:
 
 
 def _fractal_axes(tensor: Tensor) -> tuple[Axis, ...]:
-    *batch, rows, columns = (1, *tensor.ori_shape) if len(tensor.ori_shape) < 2 else tensor.ori_shape
+    *batch, rows, columns = (
+        (1, *tensor.ori_shape) if len(tensor.ori_shape) < 2 else tensor.ori_shape
+    )
     *_, tiles, tile, block = tensor.shape
     axes = (
         *row_major(tensor.shape)[: len(batch)],
@@ -114,7 +116,9 @@ def _fractal_axes(tensor: Tensor) -> tuple[Axis, ...]:
 
 def _image_axes(tensor: Tensor) -> tuple[Axis, ...]:
     letters, order = logical_axes(tensor.format), _DEVICE_AXES[tensor.format]
-    sizes = dict(zip(letters, pad_rank(tensor.ori_shape, letters, tensor.reshape_type), strict=True))
+    sizes = dict(
+        zip(letters, pad_rank(tensor.ori_shape, letters, tensor.reshape_type), strict=True)
+    )
     rooms = dict(sizes)
     if "c" in order:
         rooms["c"] = tensor.shape[-1]
@@ -127,7 +131,9 @@ def _image_axes(tensor: Tensor) -> tuple[Axis, ...]:
         axes["C"] = _blocked(sizes["C"], rooms["c"], dense["C"].stride)
     # Padding a shape of distinct numbers tells which letter each logical axis has become.
     marks = pad_rank(range(2, 2 + len(tensor.ori_shape)), letters, tensor.reshape_type)
-    return tuple(axes[letter] for mark, letter in sorted(zip(marks, letters, strict=True)) if mark > 1)
+    return tuple(
+        axes[letter] for mark, letter in sorted(zip(marks, letters, strict=True)) if mark > 1
+    )
 
 
 def axis_of(node: Node, axis: int, rank: int) -> int:

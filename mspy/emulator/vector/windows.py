@@ -34,7 +34,12 @@ class Taps(NamedTuple):
 def image_sizes(node: Node) -> list[tuple[int, int]]:
     """The sizes of the input and of the output, along H and along W."""
     x, y = node.input(0).ori_shape, node.output().ori_shape
-    if len(x) != 4 or len(y) != 4 or x[:2] != y[:2] or not all(0 < n < _LARGEST for n in x[2:] + y[2:]):
+    if (
+        len(x) != 4
+        or len(y) != 4
+        or x[:2] != y[:2]
+        or not all(0 < n < _LARGEST for n in x[2:] + y[2:])
+    ):
         raise node.fault(f"it cannot make an NCHW image {list(y)} of {list(x)}")
     if "size" in node.attrs and node.ints("size") != y[2:]:
         raise node.fault(f"its result should have the height and width {list(node.ints('size'))}")
