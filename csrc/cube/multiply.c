@@ -1,0 +1,134 @@
+#include "cube/multiply.h"
+
+/* As many rows as leave registers for one row of B and a broadcast value of A. */
+#if defined(MS_ISA_AVX512)
+#define TILE_ROWS 12
+#elif defined(MS_ISA_AVX2) || defined(MS_ISA_NEON)
+#define TILE_ROWS 6
+#else
+#define TILE_ROWS 2
+#endif
+
+#define EACH_ROW(r) _Pragma("GCC unroll 12") for (int r = 0; r < height; r++)
+
+MS_INLINE ms_part multiply_add(ms_arithmetic arithmetic, ms_part a, ms_part b, ms_part sum) {
+    if (arithmetic == MS_WRAPPING) return (ms_part)((ms_bits)a * (ms_bits)b + (ms_bits)sum);
+    if (arithmetic == MS_EXACT_PRODUCTS) return a * b + sum;
+#if defined(MS_ISA_AVX2)
+    /* Given the choice of three forms, GCC moves sums between registers until one spills. */
+    __asm__("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
+#else
+    return part_fma(a, b, sum);
+#endif
+}
+
+MS_INLINE ms_part add(ms_arithmetic arithmetic, ms_part a, ms_part b) {
+    return arithmetic == MS_WRAPPING ? (ms_part)((ms_bits)a + (ms_bits)b) : a + b;
+}
+
+/* By its bits, since the value may be an integer. */
+MS_INLINE ms_part broadcast(const float *from) {
+    uint32_t bits;
+    memcpy(&bits, from, sizeof bits);
+    return (ms_part)((ms_bits){0} + bits);
+}
+
+MS_INLINE void step(ms_arithmetic arithmetic, bool lanewise, int height, ms_vec *sums,
+                    const float *const *a, size_t k, const float *packed) {
+    const ms_vec b = ms_load(packed);
+    EACH_ROW(r) MS_EACH_PART(p) {
+        const ms_part x = lanewise ? part_load(a[r] + k + p * MS_PART_LANES) : broadcast(a[r] + k);
+        sums[r].part[p] = multiply_add(arithmetic, x, b.part[p], sums[r].part[p]);
+    }
+}
+
+MS_INLINE void tile(ms_arithmetic arithmetic, bool lanewise, int height,
+                    const ms_multiplication *job, const ms_row *rows) {
+    ms_vec sums[TILE_ROWS];
+    const float *a[TILE_ROWS], *packed = job->packed;
+    float *const memory = job->sums;
+    EACH_ROW(r) a[r] = job->staged + rows[r].a;
+    if (job->resume)
+        EACH_ROW(r) sums[r] = ms_load(memory + rows[r].sums);
+    else
+        EACH_ROW(r) sums[r] = ms_zero();
+    for (const ms_run_of_k *run = job->runs, *last = run + job->run_count; run < last; run++) {
+        size_t k = run->a;
+        const size_t end = k + (lanewise ? 1 : run->depth);
+        for (; !lanewise && k + 4 <= end; k += 4, packed += 4 * MS_LANES) {
+#pragma GCC unroll 4
+            for (int i = 0; i < 4; i++)
+                step(arithmetic, lanewise, height, sums, a, k + i, packed + i * MS_LANES);
+        }
+#pragma GCC unroll 1
+        for (; k < end; k++, packed += MS_LANES)
+            step(arithmetic, lanewise, height, sums, a, k, packed);
+    }
+    if (job->bias) {
+        const ms_vec bias = ms_load(job->bias);
+        EACH_ROW(r) MS_EACH_PART(p) sums[r].part[p] = add(arithmetic, sums[r].part[p], bias.part[p]);
+    }
+    EACH_ROW(r) ms_store(memory + rows[r].sums, sums[r]);
+}
+
+MS_INLINE void fetch_ahead(const ms_multiplication *job, size_t first, size_t count) {
+    for (size_t i = first; i < first + count && i < job->next_count; i++) {
+        const char *start = job->next_b + job->next_segments[i].b * job->element_bytes;
+        for (size_t byte = 0; byte < job->tile_bytes; byte += 64)
+            __builtin_prefetch((const void *)((uintptr_t)start + byte), 0, 2);
+    }
+}
+
+/* Tiles differ by at most one row, as a short last tile would wait on its own sums. */
+MS_INLINE void tiles(ms_arithmetic arithmetic, bool lanewise, const ms_multiplication *job) {
+    const size_t count = (job->row_count + TILE_ROWS - 1) / TILE_ROWS;
+    const size_t least = job->row_count / count, taller = job->row_count % count;
+    const size_t fetches = (job->next_count + count - 1) / count;
+    const ms_row *rows = job->rows;
+    for (size_t i = 0; i < count; i++) {
+        fetch_ahead(job, i * fetches, fetches);
+        const size_t height = least + (i < taller);
+#define HEIGHT(n) \
+    case n: tile(arithmetic, lanewise, n, job, rows); break
+        switch (height) {
+            HEIGHT(1);
+            HEIGHT(2);
+#if TILE_ROWS > 2
+            HEIGHT(3);
+            HEIGHT(4);
+            HEIGHT(5);
+            HEIGHT(6);
+#endif
+#if TILE_ROWS > 6
+            HEIGHT(7);
+            HEIGHT(8);
+            HEIGHT(9);
+            HEIGHT(10);
+            HEIGHT(11);
+            HEIGHT(12);
+#endif
+        }
+        rows += height;
+    }
+}
+
+/* Only the portable set may lack a fused instruction, and so gains by doing without. */
+MS_INLINE void float_tiles(bool lanewise, const ms_multiplication *job) {
+#if defined(MS_ISA_PORTABLE)
+    if (job->arithmetic == MS_EXACT_PRODUCTS) {
+        tiles(MS_EXACT_PRODUCTS, lanewise, job);
+        return;
+    }
+#endif
+    tiles(MS_FUSED, lanewise, job);
+}
+
+void MS_NAME(ms_multiply)(const ms_multiplication *job) {
+    if (job->arithmetic == MS_WRAPPING)
+        tiles(MS_WRAPPING, false, job);
+    else if (job->lanewise)
+        float_tiles(true, job);
+    else
+        float_tiles(false, job);
+}

@@ -1,0 +1,38 @@
+/* The inner loop: some rows of staged A times one packed panel of B. */
+#ifndef MS_CUBE_MULTIPLY_H
+#define MS_CUBE_MULTIPLY_H
+
+#include "cube/product.h"
+
+/* Where one pixel's window starts in staged A, and where its sums lie. In floats. */
+typedef struct {
+    size_t a, sums;
+} ms_row;
+
+/* Segments that follow one another in staged A, joined. */
+typedef struct {
+    size_t a, depth;
+} ms_run_of_k;
+
+typedef struct {
+    ms_arithmetic arithmetic;
+    bool lanewise;
+    const float *staged;
+    const ms_row *rows;
+    size_t row_count;
+    const ms_run_of_k *runs;
+    size_t run_count;
+    const float *packed; /* 16 lanes for each k of the runs */
+    float *sums;
+    bool resume;       /* from `sums`, not from zero */
+    const float *bias; /* to add at the end, or NULL */
+
+    /* The part of B that will be packed next, to fetch from memory meanwhile. */
+    const char *next_b;
+    const ms_segment *next_segments;
+    size_t next_count, element_bytes, tile_bytes;
+} ms_multiplication;
+
+void MS_NAME(ms_multiply)(const ms_multiplication *job);
+
+#endif

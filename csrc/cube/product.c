@@ -1,0 +1,242 @@
+/* A unit of work is one block of one image's pixels, by one group of panels. The block's part of A
+ * is staged once, widened and with its zero border, and windows are read from there in place. B is
+ * packed a chunk of one panel at a time, which then stays in the first-level cache. */
+#include "cube/multiply.h"
+#include "vector/tile.h"
+
+typedef struct {
+    int64_t start, size;
+} span;
+
+typedef struct {
+    size_t number; /* among the blocks of all images */
+    size_t image, a, b;
+    span y, x;
+} block;
+
+/* The head of scratch: what the rest of it holds. */
+typedef struct {
+    block block;
+    int64_t first_plane, planes;
+} held;
+
+#define SCRATCH(call, at) ((void *)((char *)(call)->scratch + (at)))
+
+static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+static int64_t ceil_div(int64_t a, int64_t b) { return b == 1 ? a : (a + b - 1) / b; }
+
+/* Takes the axis's digit off `index`. */
+static span take_span(const ms_axis *axis, size_t *index) {
+    const size_t blocks = ceil_div(axis->size, axis->block);
+    const int64_t start = *index % blocks * axis->block;
+    *index /= blocks;
+    return (span){start, least(axis->block, axis->size - start)};
+}
+
+static block find_block(const ms_call *call, size_t number) {
+    const ms_product *product = call->params;
+    const ms_batch_dim *dims = call->operands[MS_BATCH_DIMS];
+    block found = {.number = number};
+    found.x = take_span(&product->x, &number);
+    found.y = take_span(&product->y, &number);
+    found.image = number;
+    for (int64_t i = 0; i < product->batch_rank; number /= dims[i++].size) {
+        found.a += number % dims[i].size * dims[i].a_stride;
+        found.b += number % dims[i].size * dims[i].b_stride;
+    }
+    return found;
+}
+
+/* The pixels to stage along an axis. Those in [first, last) exist in A, from `source` on. */
+typedef struct {
+    int64_t count, first, last, source;
+} footprint;
+
+static footprint find_footprint(const ms_axis *axis, span results) {
+    const int64_t count = (ceil_div(results.size, axis->phases) - 1) * axis->step + axis->reach;
+    const int64_t origin = results.start / axis->phases * axis->step * axis->sample - axis->pad;
+    const int64_t first = origin < 0 ? least(ceil_div(-origin, axis->sample), count) : 0;
+    const int64_t source = origin + first * axis->sample;
+    const int64_t left = source < axis->a_size ? ceil_div(axis->a_size - source, axis->sample) : 0;
+    return (footprint){count, first, least(first + left, count), source};
+}
+
+static void clear_pixels(float *row, int64_t first, int64_t last, int64_t stride) {
+    for (int64_t x = first; x < last; x++) ms_store(row + x * stride, ms_zero());
+}
+
+/* Staged pixels may be narrower than the 16 lanes written to each, so the order is ascending. */
+static void stage_row(const ms_product *product, const ms_matrix *a, size_t at, footprint x,
+                      float *row) {
+    const int64_t stride = product->x.staged_stride, tile = product->a_tile;
+    clear_pixels(row, 0, x.first, stride);
+    for (int64_t i = x.first, source = x.source; i < x.last;) {
+        const int64_t tiles = source < tile ? 0 : source / tile, inside = source - tiles * tile;
+        const int64_t count = least(x.last - i, tile - inside);
+        MS_NAME(ms_widen)(a, at + tiles * product->a_tile_stride + inside * product->x.a_stride,
+                          count, row + i * stride, stride);
+        i += count, source += count;
+    }
+    clear_pixels(row, x.last, x.count, stride);
+}
+
+static void stage(const ms_call *call, const block *where, const ms_panel *panel) {
+    const ms_product *product = call->params;
+    const int64_t *planes = call->operands[MS_PLANES];
+    const ms_matrix a = {call->operands[MS_A], product->a_type, product->a_count,
+                         product->x.a_stride * product->x.sample, product->a_lane_stride};
+    const footprint y = find_footprint(&product->y, where->y);
+    const footprint x = find_footprint(&product->x, where->x);
+    for (int64_t plane = 0; plane < panel->planes; plane++) {
+        float *row = SCRATCH(call, product->staged_at);
+        row += plane * product->staged_plane_stride;
+        size_t at = where->a + planes[panel->first_plane + plane] + y.source * product->y.a_stride;
+        for (int64_t i = 0; i < y.count; i++, row += product->y.staged_stride) {
+            if (i < y.first || i >= y.last) {
+                clear_pixels(row, 0, x.count, product->x.staged_stride);
+                continue;
+            }
+            stage_row(product, &a, at, x, row);
+            at += product->y.sample * product->y.a_stride;
+        }
+    }
+}
+
+/* A row-major result wants each pixel's panels side by side. */
+static bool by_pixel(const ms_product *product) { return product->x.result_stride != 1; }
+
+static size_t list_rows(const ms_product *product, const block *where, int64_t pass, ms_row *rows) {
+    const ms_axis y = product->y, x = product->x;
+    const size_t pixel = by_pixel(product) ? product->group * MS_LANES : MS_LANES;
+    const int64_t width = where->x.size, first_column = pass % x.phases;
+    size_t count = 0, window_row = 0;
+    for (int64_t i = pass / x.phases; i < where->y.size; i += y.phases) {
+        size_t window = window_row;
+        for (int64_t j = first_column; j < width; j += x.phases, window += x.step * x.staged_stride)
+            rows[count++] = (ms_row){window, (i * width + j) * pixel};
+        window_row += y.step * y.staged_stride;
+    }
+    return count;
+}
+
+static size_t join_runs(const ms_segment *segments, size_t count, ms_run_of_k *runs) {
+    size_t joined = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (joined && runs[joined - 1].a + runs[joined - 1].depth == (size_t)segments[i].a)
+            runs[joined - 1].depth += segments[i].depth;
+        else
+            runs[joined++] = (ms_run_of_k){segments[i].a, segments[i].depth};
+    }
+    return joined;
+}
+
+static void pack(const ms_call *call, size_t at, const ms_segment *segments, size_t count) {
+    const ms_product *product = call->params;
+    const ms_matrix b = {call->operands[MS_B], product->b_type, product->b_count,
+                         product->b_k_stride, product->b_lane_stride};
+    float *to = SCRATCH(call, product->packed_at);
+    for (size_t i = 0; i < count; to += segments[i++].depth * MS_LANES)
+        MS_NAME(ms_widen)(&b, at + segments[i].b, segments[i].depth, to, MS_LANES);
+}
+
+/* Hands the sums of `count` panels to the epilogue, in the longest runs that the result has. */
+static void finish(const ms_call *call, const block *where, int64_t panel, int64_t count,
+                   const float *sums) {
+    const ms_product *product = call->params;
+    const ms_axis *y = &product->y, *x = &product->x;
+    const size_t first = where->image * product->result_batch_stride +
+                         panel * product->result_panel_stride + where->y.start * y->result_stride +
+                         where->x.start * x->result_stride;
+    int64_t rows = where->y.size, columns = 1, length = where->x.size, stride = length;
+    if (by_pixel(product))
+        columns = where->x.size, length = count, stride = product->group;
+    else if (y->result_stride == length)
+        length *= rows, rows = 1;
+    for (int64_t i = 0; i < rows; i++)
+        for (int64_t j = 0; j < columns; j++)
+            MS_NAME(ms_tile_run)((const void *)(product + 1), call->operands + MS_EPILOGUE,
+                                 call->counts, first + i * y->result_stride + j * x->result_stride,
+                                 length, sums + (i * columns + j) * stride * MS_LANES, NULL);
+}
+
+/* Names for `job` the chunk of `panel` that starts at `segment`. */
+static void expect(const ms_call *call, const block *where, int64_t panel, int64_t segment,
+                   ms_multiplication *job) {
+    const ms_product *product = call->params;
+    const ms_panel *next = (const ms_panel *)call->operands[MS_PANELS] + panel;
+    const int64_t *passes = (const int64_t *)call->operands[MS_PASSES] + next->first_pass;
+    if (segment < 0) segment = passes[0];
+    job->next_b = (const char *)call->operands[MS_B] + (where->b + next->b) * job->element_bytes;
+    job->next_segments = (const ms_segment *)call->operands[MS_SEGMENTS] + segment;
+    job->next_count = least(product->chunk, passes[product->y.phases * product->x.phases] - segment);
+}
+
+static void run_unit(const ms_call *call, const block *where, int64_t first_panel) {
+    const ms_product *product = call->params;
+    const ms_panel *panels = call->operands[MS_PANELS];
+    const int64_t *passes = (const int64_t *)call->operands[MS_PASSES] + panels[first_panel].first_pass;
+    const ms_segment *segments = call->operands[MS_SEGMENTS];
+    const ms_matrix biases = {call->operands[MS_BIAS], product->bias_type, product->bias_count, 0, 1};
+    const int64_t last_panel = least(first_panel + product->group, product->panels);
+    const int64_t pass_count = product->y.phases * product->x.phases;
+    ms_row *rows = SCRATCH(call, product->rows_at);
+    ms_run_of_k *runs = SCRATCH(call, product->runs_at);
+    float *sums = SCRATCH(call, product->sums_at), bias[MS_LANES];
+    ms_multiplication job = {
+        .arithmetic = product->arithmetic,
+        .lanewise = product->lanewise,
+        .staged = SCRATCH(call, product->staged_at),
+        .rows = rows,
+        .runs = runs,
+        .packed = SCRATCH(call, product->packed_at),
+        .element_bytes = ms_cube_size(product->b_type),
+        .tile_bytes = product->b_tile_bytes,
+    };
+    for (int64_t pass = 0; pass < pass_count; pass++) {
+        job.row_count = list_rows(product, where, pass, rows);
+        int64_t first = passes[pass];
+        do { /* A pass with no segments still writes its zeros. */
+            const int64_t last = least(first + product->chunk, passes[pass + 1]);
+            const bool summed = last == passes[pass + 1], all = summed && pass + 1 == pass_count;
+            job.run_count = join_runs(segments + first, last - first, runs);
+            job.resume = first != passes[pass];
+            job.bias = summed && product->bias_count ? bias : NULL;
+            for (int64_t panel = first_panel; panel < last_panel; panel++) {
+                if (panel + 1 < last_panel)
+                    expect(call, where, panel + 1, first, &job);
+                else if (!all)
+                    expect(call, where, first_panel, last, &job);
+                else
+                    expect(call, where, last_panel < product->panels ? last_panel : 0, -1, &job);
+                if (job.bias) MS_NAME(ms_widen)(&biases, panel * MS_LANES, 1, bias, 0);
+                job.sums = sums + (panel - first_panel) * product->sums_panel_stride;
+                pack(call, where->b + panels[panel].b, segments + first, last - first);
+                if (job.row_count) MS_NAME(ms_multiply)(&job);
+                if (all && !by_pixel(product)) finish(call, where, panel, 1, job.sums);
+            }
+            first = last;
+        } while (first < passes[pass + 1]);
+    }
+    if (by_pixel(product)) finish(call, where, first_panel, last_panel - first_panel, sums);
+}
+
+MS_ROUTINE(product) {
+    const ms_product *product = call->params;
+    const size_t groups = ceil_div(product->panels, product->group);
+    held *state = call->scratch;
+    if (!call->warm) state->block.number = SIZE_MAX;
+    for (size_t unit = begin; unit < end; unit++) {
+        const int64_t first_panel = unit % groups * product->group;
+        const ms_panel *panel = (const ms_panel *)call->operands[MS_PANELS] + first_panel;
+        if (state->block.number != unit / groups) {
+            state->block = find_block(call, unit / groups);
+            state->planes = -1;
+        }
+        if (state->planes != panel->planes || state->first_plane != panel->first_plane) {
+            stage(call, &state->block, panel);
+            state->first_plane = panel->first_plane;
+            state->planes = panel->planes;
+        }
+        run_unit(call, &state->block, first_panel);
+    }
+}

@@ -1,0 +1,53 @@
+/* Turning 16 rows of 8 two-byte items into 8 rows of 16. */
+#ifndef MS_CUBE_TRANSPOSE_H
+#define MS_CUBE_TRANSPOSE_H
+
+#include "simd/simd.h"
+
+enum { MS_TRANSPOSED_ROWS = 8 };
+
+/* Interleaving works within 128 bits, so a wider register turns two 8 x 8 squares at once. */
+#if defined(MS_ISA_AVX2) || defined(MS_ISA_AVX512)
+typedef __m256i squares;
+#define zip_low _mm256_unpacklo_epi16
+#define zip_high _mm256_unpackhi_epi16
+
+MS_INLINE squares load_squares(const char *row, size_t stride) {
+    const __m128i first = _mm_loadu_si128((const void *)row);
+    const __m128i second = _mm_loadu_si128((const void *)(row + 8 * stride));
+    return _mm256_inserti128_si256(_mm256_castsi128_si256(first), second, 1);
+}
+#else
+typedef uint16_t squares __attribute__((vector_size(16)));
+#if defined(__clang__)
+#define shuffle __builtin_shufflevector
+#else
+#define shuffle(a, b, ...) __builtin_shuffle(a, b, (squares){__VA_ARGS__})
+#endif
+#define zip_low(a, b) shuffle(a, b, 0, 8, 1, 9, 2, 10, 3, 11)
+#define zip_high(a, b) shuffle(a, b, 4, 12, 5, 13, 6, 14, 7, 15)
+
+MS_INLINE squares load_squares(const char *row, size_t stride) {
+    (void)stride;
+    squares items;
+    memcpy(&items, row, sizeof items);
+    return items;
+}
+#endif
+
+/* Three perfect shuffles transpose a square of side 8. */
+MS_INLINE void transpose_halves(const char *from, size_t stride,
+                                uint16_t to[MS_TRANSPOSED_ROWS][MS_LANES]) {
+    for (size_t lane = 0; lane < MS_LANES; lane += sizeof(squares) / 2) {
+        squares rows[4][8];
+        for (size_t i = 0; i < 8; i++) rows[0][i] = load_squares(from + (lane + i) * stride, stride);
+        for (int round = 0; round < 3; round++)
+            for (int i = 0; i < 4; i++) {
+                rows[round + 1][2 * i] = zip_low(rows[round][i], rows[round][i + 4]);
+                rows[round + 1][2 * i + 1] = zip_high(rows[round][i], rows[round][i + 4]);
+            }
+        for (int i = 0; i < 8; i++) memcpy(&to[i][lane], &rows[3][i], sizeof(squares));
+    }
+}
+
+#endif

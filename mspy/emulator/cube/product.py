@@ -1,0 +1,168 @@
+"""From a product's geometry to the tables and parameters of csrc/cube/product.h."""
+
+import itertools
+from typing import Final, NamedTuple
+
+import numpy as np
+
+from mspy.device import Format
+from mspy.emulator.binding import Context, Launch, record
+from mspy.emulator.cube.blocking import PACKED_DEPTH, Blocking, choose_blocking
+from mspy.emulator.cube.geometry import LANES, Axis, Product, ceil_div
+from mspy.emulator.plan import ALIGNMENT, round_up
+from mspy.emulator.vector import epilogue
+from mspy.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOATS, INT8, INT32, UINT8, Array
+from mspy.tbe import Kernel, Node, Tensor
+
+_EXACT_PRODUCTS, _FUSED, _WRAPPING = range(3)
+_TYPES: Final = {FLOAT16: 0, BFLOAT16: 1, FLOAT32: 2, INT32: 4, INT8: 5, UINT8: 6}
+_HF32: Final = 3
+_RESULTS: Final = {
+    FLOAT16: (FLOAT16, FLOAT32),
+    BFLOAT16: (BFLOAT16, FLOAT32),
+    FLOAT32: (FLOAT32,),
+    INT32: (INT32,),
+    INT8: (INT32,),
+    UINT8: (INT32,),
+}
+_HELD_BYTES: Final = 128  # Room for `held` of product.c.
+# Work is counted in multiply-adds of one vector, about a cycle each.
+_GRAIN_WORK: Final = 12_000
+_EPILOGUE_WORK: Final = 16
+
+
+class _Tables(NamedTuple):
+    panels: Array
+    passes: Array
+    segments: Array
+
+
+def launch_product(kernel: Kernel, node: Node, context: Context, product: Product) -> list[Launch]:
+    _check_operands(kernel, node, product)
+    program, side_operands = epilogue(kernel, node, context)
+    if node.output().size == 0:
+        return []
+    product = product.with_batch_as_rows()
+    panels = product.panels
+    lanes_needed = panels.a_first % LANES + panels.depth
+    planes = ceil_div(lanes_needed, LANES)
+    lanes = LANES if product.lanewise else min(LANES, int(lanes_needed.max()))
+    shared = not panels.a_first.any() and bool((panels.depth == panels.depth[0]).all())
+    blocking = choose_blocking(product, int(planes.max()), lanes, shared)
+    tables = _tables(product, blocking, planes)
+
+    longest = max(1, int(np.diff(tables.passes).max()))
+    deepest = int(tables.segments[:, 2].max(initial=1))
+    chunk = ceil_div(longest, ceil_div(longest * deepest, PACKED_DEPTH + 2 * LANES))
+    pixels = blocking.height * blocking.width
+    phases = len(product.y.window.phases) * len(product.x.window.phases)
+    if product.x.result_stride != 1:
+        sums_stride, sums = LANES, blocking.group * pixels * LANES
+    elif chunk == longest and phases == 1:  # Each panel is finished before the next begins.
+        sums_stride, sums = 0, pixels * LANES
+    else:
+        sums_stride, sums = pixels * LANES, blocking.group * pixels * LANES
+    sizes = (16 * pixels, 16 * chunk, 4 * LANES * chunk * deepest, 4 * sums)
+    sizes_with_staged = (_HELD_BYTES, *sizes, 4 * (blocking.staged_floats + LANES))
+    *starts, scratch = itertools.accumulate(round_up(n, ALIGNMENT) for n in sizes_with_staged)
+
+    a, b, bias = product.a, product.b, product.bias
+    params = record(
+        _EXACT_PRODUCTS if a.dtype == FLOAT16 else _FUSED if a.dtype in FLOATS else _WRAPPING,
+        _operand_type(a, context),
+        _operand_type(b, context),
+        _TYPES[bias.dtype] if bias else 0,
+        product.lanewise,
+        *(a.size, b.size, product.columns if bias else 0),
+        *(product.a_k.stride, product.x.a.tile, product.x.a.tile_stride, blocking.plane_stride),
+        *(product.b_k.stride, product.b_lane_stride, _tile_bytes(product)),
+        *_axis_fields(product.y, blocking.height, blocking.row_stride),
+        *_axis_fields(product.x, blocking.width, blocking.pixel_stride),
+        *(len(product.batch), product.result_batch_stride),
+        *(len(panels.b), product.result_panel_stride),
+        *(blocking.group, chunk, sums_stride, *starts),
+    )
+    batch = np.array(product.batch[::-1], np.int64)
+    plane_starts = product.a_k.at(np.arange(0, (panels.a_first + panels.depth).max(), LANES))
+    operands = (a, b, bias or b, batch, plane_starts, *tables, *side_operands)
+    unit_work = blocking.group * ((pixels + 4) * longest * deepest + pixels * _EPILOGUE_WORK)
+    grain = ceil_div(_GRAIN_WORK, unit_work)
+    return [
+        Launch("product", params + program, operands, blocking.units, grain, scratch, product.flops)
+    ]
+
+
+def _check_operands(kernel: Kernel, node: Node, product: Product) -> None:
+    a, b, bias, result = product.a, product.b, product.bias, node.output()
+    if any(tensor not in kernel.inputs for tensor in node.inputs if tensor):
+        raise node.fault("nothing can be fused in front of a cube operator")
+    alike = a.dtype == b.dtype or {a.dtype, b.dtype} == {INT8, UINT8}
+    if not alike or result.dtype not in _RESULTS.get(a.dtype, ()):
+        raise node.fault(f"the cube cannot multiply {a.dtype} by {b.dtype} to give {result.dtype}")
+    if node.optional_input(3) or node.attr("offset_x", int, 0):
+        raise node.fault("quantisation offsets are not emulated")
+    if bias is None:
+        return
+    if bias.dtype not in (_RESULTS[a.dtype]):
+        raise node.fault(f"its bias cannot be {bias.dtype}")
+    if bias.format not in (Format.ND, Format.NC1HWC0) or bias.ori_shape != (product.columns,):
+        raise node.fault(f"its bias should be a row-major vector of {product.columns}")
+
+
+def _operand_type(tensor: Tensor, context: Context) -> int:
+    return _HF32 if context.hf32 and tensor.dtype == FLOAT32 else _TYPES[tensor.dtype]
+
+
+def _tile_bytes(product: Product) -> int:
+    if product.b.format is Format.ND:
+        return 0
+    return LANES * product.b.shape[-1] * product.b.dtype.itemsize
+
+
+def _axis_fields(axis: Axis, block: int, staged_stride: int) -> tuple[int, ...]:
+    window = axis.window
+    return (
+        *(axis.size, block, len(window.phases), window.step, window.reach),
+        *(window.sample, window.pad, axis.a_size, axis.a.stride, staged_stride, axis.result_stride),
+    )
+
+
+def _tables(product: Product, blocking: Blocking, planes: Array) -> _Tables:
+    """Panels that sum over the same k of B share their passes."""
+    panels = product.panels
+    ranges = list(zip(panels.b_first.tolist(), panels.depth.tolist(), strict=True))
+    first_passes = dict.fromkeys(ranges, 0)
+    phases = list(itertools.product(product.y.window.phases, product.x.window.phases))
+    passes: list[Array] = []
+    for first, depth in first_passes:
+        first_passes[first, depth] = len(passes)
+        pieces = _pieces(product, blocking, first, depth)
+        for rows, columns in phases:
+            taps = [
+                (
+                    row.offset * blocking.row_stride + column.offset * blocking.pixel_stride,
+                    product.b_taps[row.position, column.position],
+                    0,
+                )
+                for row in rows
+                for column in columns
+            ]
+            passes.append(
+                (pieces[:, None] + np.array(taps, np.int64).reshape(-1, 3)).reshape(-1, 3)
+            )
+    return _Tables(
+        np.column_stack(
+            [panels.b, panels.a_first // LANES, planes, [first_passes[key] for key in ranges]]
+        ),
+        np.cumsum([0, *map(len, passes)]),
+        np.concatenate(passes),
+    )
+
+
+def _pieces(product: Product, blocking: Blocking, first: int, depth: int) -> Array:
+    """The segments of one tap: a range of k, cut where planes end."""
+    plane_starts = np.arange(first - first % LANES, first + depth, LANES)
+    starts = np.maximum(plane_starts, first)
+    ends = np.minimum(plane_starts + LANES, first + depth)
+    staged = np.arange(len(starts)) * blocking.plane_stride + starts % LANES
+    return np.column_stack([staged, product.b_k.at(starts), ends - starts])

@@ -1,0 +1,221 @@
+import json
+import os
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from helpers import cube
+from helpers.cube import port
+
+from mspy.emulator import Executable, instruction_sets, run_kernel
+from mspy.emulator.manifest import Buffer, HostStep, KernelFacts, KernelStep, Manifest, Port
+from mspy.support.errors import Error, FileError, InputError, LimitError, UsageError
+from mspy.tbe import dumps, kernel_json, program_kernel
+
+SIDE = 96
+MATRIX = Port("x", "float32", (SIDE, SIDE))
+PLAIN = port(MATRIX.shape, "float32", "DefaultFormat")
+PRODUCT = program_kernel(cube.matmul(PLAIN, PLAIN, PLAIN))
+WEIGHT = np.random.default_rng(0).integers(-2, 3, MATRIX.shape).astype(np.float32)
+MANIFEST = Manifest(
+    inputs=(MATRIX,),
+    outputs=(MATRIX._replace(name="y"),),
+    buffers=(
+        Buffer("x", "input", 0, MATRIX.nbytes),
+        Buffer("w", "weights", 0, MATRIX.nbytes),
+        Buffer("t", "arena", 64, MATRIX.nbytes),
+        Buffer("y", "output", 0, MATRIX.nbytes),
+    ),
+    kernels={"product": KernelFacts(PRODUCT.facts, PRODUCT.outputs)},
+    steps=(
+        KernelStep("first", "product", (0, 1), (2,)),
+        HostStep("turn", "transpose", (2,), (2,), (MATRIX,), (MATRIX,)),
+        KernelStep("second", "product", (2, 1), (3,)),
+    ),
+    arena_bytes=64 + MATRIX.nbytes,
+    overflow="ieee",
+)
+
+
+def build(manifest=MANIFEST, weight=WEIGHT, host=lambda step, arrays: [arrays[0].T], **options):
+    return Executable(manifest, {"product": PRODUCT.document}, [weight], host=host, **options)
+
+
+def sample(seed=0):
+    x = np.random.default_rng(seed).integers(-2, 3, MATRIX.shape).astype(np.float32)
+    return x, (x @ WEIGHT).T @ WEIGHT
+
+
+@pytest.mark.parametrize("threads", [None, 1, 2, 7])
+def test_kernels_and_host_steps_run_in_order(threads):
+    x, y = sample()
+    assert np.array_equal(build().run([np.asfortranarray(x)], threads)[0], y)
+
+
+def test_a_later_run_leaves_earlier_outputs_alone():
+    executable, (x, y) = build(), sample()
+    (first,) = executable.run([x])
+    executable.run([-x])
+    assert np.array_equal(first, y)
+
+
+def test_several_threads_run_one_program():
+    executable = build()
+
+    def agrees(seed):
+        x, y = sample(seed)
+        return np.array_equal(executable.run([x], 1 + seed % 3)[0], y)
+
+    with ThreadPoolExecutor(4) as threads:
+        assert all(threads.map(agrees, range(60)))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_starts_its_own_workers():
+    executable, (x, y) = build(), sample()
+    executable.run([x], 2)
+    if (child := os.fork()) == 0:
+        try:
+            signal.alarm(20)
+            os._exit(0 if np.array_equal(executable.run([x], 2)[0], y) else 1)
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_an_interrupt_stops_a_run_inside_one_kernel(threads):
+    description = cube.convolution((1, 16, 700, 700), (64, 16, 99, 99), bias=False)  # 7 TFLOP.
+    executable, _ = cube.executable_for(description)
+    executable.prepare()
+    inputs = [np.zeros(item.shape, item.dtype) for item in executable.manifest.inputs]
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    began = time.process_time()
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        with pytest.raises(KeyboardInterrupt):
+            executable.run(inputs, threads)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+    assert time.process_time() - began < 10
+    x, y = sample()
+    assert np.array_equal(build().run([x], threads)[0], y)
+
+
+def test_the_observer_sees_what_each_step_read_and_wrote():
+    (x, y), seen = sample(), {}
+
+    def observer(observation):
+        seen[observation.step.name] = observation.inputs[0].copy(), observation.outputs[0].copy()
+
+    assert np.array_equal(build().observe([x], observer)[0], y)
+    assert list(seen) == ["first", "turn", "second"]
+    assert np.array_equal(seen["turn"], [x @ WEIGHT, (x @ WEIGHT).T])
+
+
+def test_the_profile_has_a_row_for_each_step():
+    x, y = sample()
+    outputs, profiles = build().profile([x])
+    assert np.array_equal(outputs[0], y)
+    assert [row.operators for row in profiles] == [("MatMul",), (), ("MatMul",)]
+    assert [row.flops for row in profiles] == [2 * SIDE**3, 0, 2 * SIDE**3]
+    assert [row.nbytes // MATRIX.nbytes for row in profiles] == [3, 2, 3]
+    assert all(row.seconds > 0 for row in profiles)
+
+
+def test_the_instruction_set_is_the_best_unless_one_is_named(monkeypatch):
+    monkeypatch.delenv("MSPY_ISA", raising=False)
+    assert build().isa == instruction_sets()[0]
+    monkeypatch.setenv("MSPY_ISA", "portable")
+    assert build().isa == "portable"
+    with pytest.raises(UsageError, match="`mmx` is not an instruction set"):
+        build(isa="mmx")
+
+
+@pytest.mark.parametrize(
+    "inputs", [[], [np.zeros((SIDE, 1), np.float32)], [np.zeros(MATRIX.shape, np.float16)]]
+)
+def test_wrong_inputs_are_refused(inputs):
+    with pytest.raises(InputError):
+        build().run(inputs)
+
+
+def test_a_host_result_of_another_shape_is_refused():
+    with pytest.raises(InputError, match="`turn` gave results of shapes"):
+        build(host=lambda step, arrays: [arrays[0][:1]]).run([sample()[0]])
+
+
+def edited(*path, to):
+    document = json.loads(json.dumps(MANIFEST.to_json()))
+    parent = document
+    for key in path[:-1]:
+        parent = parent[key]
+    parent[path[-1]] = to
+    return document
+
+
+def test_a_manifest_survives_json():
+    assert Manifest.from_json(edited("overflow", to="ieee")) == MANIFEST
+
+
+@pytest.mark.parametrize(
+    ("document", "message"),
+    [
+        (edited("arena_bytes", to=64), "`t` ends at byte"),
+        (edited("buffers", 2, "offset", to=-64), "out of range"),
+        (edited("buffers", 2, "offset", to=2), "not aligned"),
+        (edited("buffers", 2, "nbytes", to=8), "needs 36,864 bytes"),
+        (edited("buffers", 1, "region", to=1), "there is none"),
+        (edited("buffers", 1, "space", to="heap"), "wrong kind"),
+        (edited("steps", 0, "kernel", to="other"), "there is none"),
+        (edited("steps", 0, "inputs", to=[0]), "gives 1 inputs"),
+        (edited("steps", 0, "inputs", to=[0, 9]), "buffer 9"),
+        (edited("steps", 0, "outputs", to=[1]), "read-only"),
+        (edited("steps", 2, "outputs", to=[2]), "no step writes the output `y`"),
+        (edited("inputs", 0, "dtype", to="object"), "emulator lacks"),
+        (edited("steps", 0, to={}), "lacks `name`"),
+    ],
+)
+def test_a_damaged_manifest_is_refused(document, message):
+    with pytest.raises(FileError, match=message):
+        build(Manifest.from_json(document))
+
+
+def test_truncated_weights_and_an_absurd_arena_are_refused():
+    with pytest.raises(FileError, match="`w` ends at byte 36,864 of the weights"):
+        build(weight=WEIGHT[:-1])
+    with pytest.raises(LimitError):
+        build(MANIFEST._replace(arena_bytes=2**47))
+
+
+def leaves(value, path=()):
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from leaves(item, (*path, key))
+    yield path
+
+
+def test_no_edit_of_a_manifest_escapes_as_another_exception():
+    x, refused = sample()[0], 0
+    for path in filter(None, leaves(MANIFEST.to_json())):
+        for value in (None, 0, 3, 2**62, 1.5, "x", [], {}):
+            try:
+                build(Manifest.from_json(edited(*path, to=value))).run([x], 1)
+            except Error:
+                refused += 1
+    assert refused > 500
+
+
+def test_one_kernel_file_runs_alone_on_host_arrays(tmp_path):
+    description = cube.matmul(port((3, 20)), port((20, 5)), port((3, 5)), bias="float16")
+    path = tmp_path / "kernel.json"
+    path.write_text(dumps(kernel_json(description)))
+    a, b, bias = cube.small_integers(description)
+    assert np.array_equal(run_kernel(path, [a, b, bias])[0], a @ b + bias)
+    with pytest.raises(InputError, match="takes 3 inputs"):
+        run_kernel(path, [a, b])
+    with pytest.raises(InputError, match=r"has the shape \[5, 20\]"):
+        run_kernel(path, [a, b.T, bias])
