@@ -12,7 +12,7 @@ from mspy.support.limits import MAX_ELEMENTS, require_memory
 from mspy.tbe import Kernel, Tensor, read_kernel
 
 ARENA: Final = FIRST_FREE_BASE  # The inputs follow it, and then the outputs.
-_DTYPE_NAMES: Final = frozenset(dtype.name for dtype in NATIVE)
+_DTYPE_NAMES: Final = frozenset(NATIVE.names)
 
 
 class Linked(NamedTuple):

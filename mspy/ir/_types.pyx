@@ -15,10 +15,17 @@ cdef Py_ssize_t max_rank = MAX_RANK
 cdef double max_elements = MAX_ELEMENTS
 # How many elements a type carries along. Shapes, pads and split sizes are integers; a longer float
 # tensor is a weight, whose value would only keep equal layers from sharing one inference.
-cdef dict capacity = {
-    **dict.fromkeys(dtypes.INTEGERS | dtypes.BOOLS, 128),
-    **dict.fromkeys(dtypes.FLOATS, 10),
+cdef dict capacities = {
+    **dict.fromkeys((dtypes.INTEGERS | dtypes.BOOLS).members, 128),
+    **dict.fromkeys(dtypes.FLOATS.members, 10),
 }
+
+
+cdef Py_ssize_t capacity(dtype) except -2:
+    found = capacities.get(dtype)
+    if found is None:
+        return capacities[dtypes.FLOAT16] if dtypes.is_bfloat16(dtype) else -1
+    return found
 
 
 class UnknownRank(ModelError):
@@ -90,12 +97,12 @@ cdef class TensorType(Type):
         self._shape = None if shape is None else checked_shape(shape)
         self.format = format
         if items is not None:
-            self.items = comparable(tuple(items)) if self.dtype.kind in "fV" else tuple(items)
+            self.items = comparable(tuple(items)) if self.dtype.kind not in "iub" else tuple(items)
         self._hash = hash((self.dtype, self._shape, self.items))
 
     @staticmethod
     def of(array):
-        small = array.size <= capacity.get(array.dtype, -1)
+        small = array.size <= capacity(array.dtype)
         items = array.ravel().tolist() if small else None
         return TensorType(array.dtype, array.shape, DEFAULT_FORMAT, items)
 
@@ -143,7 +150,7 @@ cdef class TensorType(Type):
             return False
         for dim in self._shape:
             elements *= <double>dim
-        return elements <= capacity.get(self.dtype, -1)
+        return elements <= capacity(self.dtype)
 
     @property
     def concrete(self):

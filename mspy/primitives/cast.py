@@ -10,7 +10,7 @@ from mspy.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, NATIVE, STRING,
 from mspy.primitives.batching import Batched
 from mspy.primitives.elementwise import Elementwise
 from mspy.primitives.foreign import run_with_onnx
-from mspy.primitives.onnx_names import CODES, Onnx
+from mspy.primitives.onnx_names import Onnx, code_of
 from mspy.primitives.op import Op
 from mspy.primitives.sharding import Signature
 from mspy.support.errors import ModelError
@@ -37,7 +37,7 @@ class Cast(Elementwise, onnx="Cast"):
             return x
         if self.to in NATIVE and x.dtype != STRING:
             return loops.cast(x if x.dtype in NATIVE else x.astype(FLOAT32), self.to)
-        attributes = self.settings | {"to": CODES[self.to]}
+        attributes = self.settings | {"to": code_of(self.to)}
         return np.asarray(run_with_onnx("Cast", attributes, [x])[0])
 
     def scalar(self, x: Dim) -> Dim | bool | None:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from mspy.ir import UNKNOWN, Dim, Expr, ListType, OptionalType, TensorType, Type, dims
-from mspy.primitives.onnx_names import CODES, DTYPES
+from mspy.primitives.onnx_names import DTYPE_NAMES, code_of, dtype_of
 from mspy.primitives.op import Op
 from mspy.support.errors import ModelError, UnsupportedError
 
@@ -151,7 +151,7 @@ def _type_proto(kind: Type, symbols: dict[str, Dim]) -> Any:
     shape = kind.shape if kind.ranked else None
     symbols.update({dim.key: dim for dim in shape or () if isinstance(dim, Expr)})
     named = shape and [dim.key if isinstance(dim, Expr) else dim for dim in shape]
-    return helper.make_tensor_type_proto(CODES[kind.dtype], named)
+    return helper.make_tensor_type_proto(code_of(kind.dtype), named)
 
 
 def _type_of(proto: Any, symbols: dict[str, Dim]) -> Type:
@@ -160,10 +160,10 @@ def _type_of(proto: Any, symbols: dict[str, Dim]) -> Type:
     if proto.HasField("optional_type"):
         return OptionalType(_type_of(proto.optional_type.elem_type, symbols))
     tensor = proto.tensor_type
-    if tensor.elem_type not in DTYPES:
+    if tensor.elem_type not in DTYPE_NAMES:
         return UNKNOWN
     shape = [
         dim.dim_value if dim.HasField("dim_value") else symbols.get(dim.dim_param) or dims.unknown()
         for dim in tensor.shape.dim
     ]
-    return TensorType(DTYPES[tensor.elem_type], shape if tensor.HasField("shape") else None)
+    return TensorType(dtype_of(tensor.elem_type), shape if tensor.HasField("shape") else None)

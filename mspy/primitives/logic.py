@@ -7,7 +7,7 @@ import numpy as np
 
 from mspy import loops
 from mspy.ir import Array, Dim, DType, Expr, TensorType, Value, dims
-from mspy.ir.dtypes import BOOL, BOOLS, INTEGERS, NATIVE, REALS, STRING
+from mspy.ir.dtypes import BOOL, BOOLS, INTEGERS, NATIVE, REALS, STRING, DTypeSet
 from mspy.primitives.elementwise import Binary, Elementwise, Unary
 from mspy.primitives.onnx_names import Onnx
 from mspy.primitives.operands import require_choice, same_dtype, widened
@@ -38,7 +38,7 @@ def _decided(true: bool, false: bool) -> bool | None:
 
 
 class Equal(Comparison, onnx="Equal"):
-    loop, dtypes = "equal", NATIVE | {STRING}
+    loop, dtypes = "equal", NATIVE | DTypeSet(STRING)
 
     def scalar(self, a: Dim, b: Dim) -> bool | None:
         return _decided(a == b, dims.known_unequal(a, b))

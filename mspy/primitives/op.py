@@ -17,7 +17,7 @@ from mspy.ir.dtypes import DType
 from mspy.primitives.attributes import conformed
 from mspy.primitives.batching import Batched, NoBatchingRule
 from mspy.primitives.build import Operand, current_builder
-from mspy.primitives.onnx_names import CODES, Onnx
+from mspy.primitives.onnx_names import Onnx, code_of
 from mspy.primitives.sharding import Shard, Signature
 from mspy.support.errors import ModelError, UnsupportedError
 
@@ -107,7 +107,7 @@ class Op(Operator):
         if self.onnx is None or opset < self.onnx.since:
             return None
         return {
-            name: CODES[value] if isinstance(value, np.dtype) else value
+            name: code_of(value) if isinstance(value, np.dtype) else value
             for name, value in self.settings.items()
             if name != "num_outputs"
         }

@@ -19,17 +19,14 @@ from mspy.ir.dtypes import (
     UINT32,
     UINT64,
 )
-from mspy.primitives.onnx_names import DTYPES, dtype_of
+from mspy.primitives.onnx_names import code_of, dtype_of
 from mspy.support.errors import FileError, LimitError
 from mspy.support.files import beside_model, map_file
 from mspy.support.limits import MAX_FOLDED_BYTES
 
-# Types narrower than a byte. Files pack them, lowest bits first; arrays give each a byte.
-PACKED_BITS = {
-    DTYPES[code]: bits
-    for bits, codes in {4: (21, 22, 23), 2: (25, 26), 6: (27, 28)}.items()
-    for code in codes
-}
+# Types narrower than a byte, by their ONNX numbers. Files pack them, lowest bits first; arrays give
+# each element a byte.
+PACKED_BITS = {21: 4, 22: 4, 23: 4, 25: 2, 26: 2, 27: 6, 28: 6}
 _TYPED_FIELDS = {
     FLOAT32: "float_data",
     COMPLEX64: "float_data",
@@ -99,7 +96,7 @@ class TensorReader:
                 ).view(np.uint8)
         # Narrow types, floats among them, are listed as the integers that have their bits.
         bits = np.array(tensor.get(field, ()), INT64).astype(f"u{dtype.itemsize}")
-        if PACKED_BITS.get(dtype) == 6:
+        if PACKED_BITS.get(code_of(dtype)) == 6:
             return np.packbits(np.unpackbits(bits[:, None], 1, 6, "little"), bitorder="little")
         return bits.view(np.uint8)
 
@@ -122,7 +119,7 @@ class TensorReader:
                 raise
         data = self._files[location]
         needed = -(
-            -math.prod(tensor.get("dims", ())) * PACKED_BITS.get(dtype, 8 * dtype.itemsize) // 8
+            -math.prod(tensor.get("dims", ())) * PACKED_BITS.get(code_of(dtype), 8 * dtype.itemsize) // 8
         )
         try:
             start, length = int(where.get("offset", 0)), int(where.get("length", needed)) or needed
@@ -137,7 +134,7 @@ class TensorReader:
 
 
 def _elements(data: Any, dtype: DType, count: int) -> Array:
-    bits = PACKED_BITS.get(dtype)
+    bits = PACKED_BITS.get(code_of(dtype))
     if bits is None:
         whole = len(data) % dtype.itemsize == 0
         flat = np.frombuffer(data if whole else b"", dtype)

@@ -4,7 +4,7 @@ from typing import Any
 
 from mspy.formats.onnx.schema import CONTAINER_TYPE, DIM, SHAPE, TENSOR_TYPE, TYPE
 from mspy.ir import UNKNOWN, Dim, ListType, OptionalType, TensorType, Type, dims
-from mspy.primitives.onnx_names import DTYPES
+from mspy.primitives.onnx_names import DTYPE_NAMES, dtype_of
 from mspy.support.errors import LimitError
 from mspy.support.limits import MAX_NESTING
 
@@ -29,9 +29,9 @@ class TypeReader:
                 element = CONTAINER_TYPE.decode(kind[field]).get("elem_type", b"")
                 return container(self.read(element, None, depth + 1))
         tensor = TENSOR_TYPE.decode(kind.get("tensor_type", b""))
-        dtype = DTYPES.get(tensor.get("elem_type", 0))
-        if dtype is None:
+        if tensor.get("elem_type") not in DTYPE_NAMES:
             return UNKNOWN
+        dtype = dtype_of(tensor["elem_type"])
         if "shape" not in tensor:
             return TensorType(dtype, None)
         listed = map(DIM.decode, SHAPE.decode(tensor["shape"]).get("dim", ()))
