@@ -1,1 +1,89 @@
-"""The command line."""
+"""The command line. Each command is a module, imported only when it is asked for."""
+
+import importlib
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from mspy import __version__
+from mspy.cli import console
+from mspy.support import progress
+from mspy.support.errors import Error, LimitError, UsageError, did_you_mean
+
+COMMANDS = {
+    "demo": "Find and fix a float16 overflow in a built-in model.",
+    "inspect": "Show a model's inputs, outputs, operators and types.",
+    "simplify": "Fold, merge and rewrite a model into a smaller graph.",
+    "batch": "Turn a model that is fixed at batch 1 into one of any batch.",
+    "compile": "Compile a model to TBE kernels for an Ascend chip.",
+    "run": "Run a model exactly, or a compiled or sharded folder.",
+    "check": "Find where float16 breaks a model, and write the smallest fix.",
+    "shard": "Plan how to split a model over several devices.",
+}
+BAD_INPUT = 2
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name not in COMMANDS:
+            hint = f"{did_you_mean(cmd_name, COMMANDS)}`mspy --help` lists the commands"
+            raise UsageError(f"there is no command `{cmd_name}`", hint=hint)
+        command: click.Command = importlib.import_module(f"mspy.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "max_content_width": 100,
+        "token_normalize_func": lambda token: token.replace("-", "_"),  # ATC's spelling, or ours.
+    },
+)
+@click.version_option(__version__, prog_name="mspy")
+def cli() -> None:
+    """Compile, check and run neural networks for Ascend NPUs, with no NPU.
+
+    Exit status: 0 done, 1 the model fails the check, 2 bad input or usage.
+    """
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    # As an exception, a kill lets half-written outputs be cleaned up.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    sys.exit(execute(sys.argv[1:] if arguments is None else arguments))
+
+
+def execute(arguments: Sequence[str]) -> int:
+    """Run a command line, and give its exit status."""
+    try:
+        with warnings.catch_warnings(), progress.shown_by(console.progress_bar):
+            warnings.showwarning = console.show_warning
+            return cli.main(list(arguments), "mspy", standalone_mode=False) or 0
+    except click.Abort:
+        console.note("interrupted")
+        return 128 + signal.SIGINT
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return BAD_INPUT
+    except click.ClickException as error:
+        context = getattr(error, "ctx", None)
+        hint = f"see `{context.command_path if context else 'mspy'} --help`"
+        failure: Error = UsageError(error.format_message(), hint=hint)
+    except MemoryError:
+        failure = LimitError("there is not enough memory", hint="use smaller input shapes")
+    except Error as error:
+        failure = error
+    console.show_error(failure, as_json="--json" in arguments)
+    return BAD_INPUT

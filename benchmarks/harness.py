@@ -1,0 +1,85 @@
+"""What the benchmark scripts share: the corpus, interleaved timing, and tables."""
+
+import math
+import os
+import platform
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+ONNX_MODELS = ["resnet50", "minilm", "bert", "distilgpt2", "distilgpt2_dynamo", "vit", "t5_encoder"]
+MSPY = [sys.executable, "-m", "mspy"]
+
+
+def corpus(name):
+    """A file of the corpus, such as `onnx/bert.onnx`, in the folder that MSPY_CORPUS names."""
+    path = Path(os.environ.get("MSPY_CORPUS", "corpus")) / name
+    if not path.exists():
+        sys.exit(f"{path} is missing: docs/benchmarks.md says how to build the corpus")
+    return path
+
+
+def corpus_inputs(model):
+    import numpy as np
+
+    return dict(np.load(corpus(f"onnx/{model}.inputs.npz")))
+
+
+def interleaved(contenders, rounds=7, rest=0.0):
+    """The median seconds of each function. They take turns, so that noise falls on all alike.
+
+    `rest` lets one contender's spinning threads fall asleep before the next one starts.
+    """
+    times = {name: [] for name in contenders}
+    for _ in range(rounds + 1):
+        for name, function in contenders.items():
+            time.sleep(rest)
+            started = time.perf_counter()
+            function()
+            times[name].append(time.perf_counter() - started)
+    return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+
+
+class Usage(NamedTuple):
+    seconds: float
+    peak_bytes: int
+    stdout: str
+
+
+def whole_process(command, allowed=(0,)):
+    """Run a command, and give its wall time and peak resident memory."""
+    # A child's peak starts at its parent's size, so a small process stands in between.
+    measure = (
+        "import os, subprocess, sys, time; start = time.perf_counter();"
+        "_, status, usage = os.wait4(subprocess.Popen(sys.argv[2:]).pid, 0);"
+        "print(time.perf_counter() - start, usage.ru_maxrss, file=open(sys.argv[1], 'w', 1));"
+        "os._exit(os.waitstatus_to_exitcode(status))"
+    )
+    with tempfile.NamedTemporaryFile("r") as report:
+        line = [sys.executable, "-S", "-c", measure, report.name, *map(str, command)]
+        done = subprocess.run(line, capture_output=True, text=True)
+        if done.returncode not in allowed:
+            sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
+        seconds, kilobytes = report.read().split()
+    return Usage(float(seconds), int(kilobytes) * 1024, done.stdout)
+
+
+def geometric_mean(ratios):
+    return math.exp(statistics.fmean(map(math.log, ratios)))
+
+
+def machine():
+    lines = Path("/proc/cpuinfo").read_text().splitlines() if sys.platform == "linux" else []
+    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    cpu = names[0] if names else platform.machine()
+    return f"{cpu}, {os.cpu_count()} cores, Python {platform.python_version()}"
+
+
+def print_table(header, rows):
+    print(f"\n| {' | '.join(header)} |\n|---|{'---:|' * (len(header) - 1)}")
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)

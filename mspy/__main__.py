@@ -1,0 +1,3 @@
+from mspy.cli import main
+
+main()

@@ -1,0 +1,100 @@
+"""What commands print. Results go to stdout; progress, warnings and errors go to stderr.
+
+All of it passes through here, because names in a model may hold terminal escapes.
+"""
+
+import json
+import math
+import sys
+import time
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any
+
+import click
+
+from mspy.support.errors import Error
+from mspy.support.text import printable
+
+_QUIET_SECONDS = 1.0  # Work that ends sooner shows no progress.
+
+
+def _safe(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def say(text: str = "", **style: Any) -> None:
+    """Print a result. `style` is click's, and applies only on a terminal."""
+    _write(click.style(_safe(text), **style) if style else _safe(text), err=False)
+
+
+def note(text: str, **style: Any) -> None:
+    _write(click.style(_safe(text), **style) if style else _safe(text), err=True)
+
+
+def _write(text: str, err: bool) -> None:
+    encoding = getattr(sys.stderr if err else sys.stdout, "encoding", None) or "utf-8"
+    click.echo(text.encode(encoding, "backslashreplace").decode(encoding), err=err)
+
+
+def say_json(data: Any) -> None:
+    """Print one JSON object. JSON has no Inf or NaN, so those become null."""
+    click.echo(json.dumps(_finite(data), indent=2))
+
+
+def _finite(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {key: _finite(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return list(map(_finite, data))
+    return None if isinstance(data, float) and not math.isfinite(data) else data
+
+
+def table(
+    rows: Iterable[Sequence[object]], header: Sequence[str] = (), right: Collection[int] = ()
+) -> None:
+    """Print aligned columns. Those listed in `right` hold numbers."""
+    cells = [
+        [printable(str(cell)) for cell in row] for row in ([header] if header else []) + list(rows)
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for number, row in enumerate(cells):
+        padded = (
+            cell.rjust(widths[i]) if i in right else cell.ljust(widths[i])
+            for i, cell in enumerate(row)
+        )
+        line = f"  {'  '.join(padded)}".rstrip()
+        say(line, dim=True) if header and number == 0 else say(line)
+
+
+def show_error(error: Error, as_json: bool = False) -> None:
+    _write(
+        f"{click.style(f'error[{error.code}]:', fg='red', bold=True)} {_safe(error.message)}",
+        err=True,
+    )
+    if error.hint:
+        _write(f"\n{click.style('hint:', fg='cyan', bold=True)} {_safe(error.hint)}", err=True)
+    if as_json:
+        fields = {name: getattr(error, name) for name in ("code", "message", "hint", "node")}
+        say_json({"error": fields})
+
+
+def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    _write(f"{click.style('warning:', fg='yellow', bold=True)} {_safe(str(message))}", err=True)
+
+
+def progress_bar(items: Collection[Any], label: str) -> Iterator[Any]:
+    """A bar on a terminal, and a single line in a log, once the work has proved long."""
+    remaining, started = iter(items), time.monotonic()
+    for done, item in enumerate(remaining, 1):
+        yield item
+        if time.monotonic() - started > _QUIET_SECONDS and done < len(items):
+            break
+    else:
+        return
+    if sys.stderr.isatty():
+        from tqdm import tqdm
+
+        yield from tqdm(remaining, printable(label), len(items), leave=False, initial=done)
+    else:
+        note(f"{label} ({done:,} of {len(items):,})...")
+        yield from remaining

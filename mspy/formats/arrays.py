@@ -1,0 +1,84 @@
+"""Inputs and outputs as NumPy's .npz and .npy files. Nothing is unpickled."""
+
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO, Any
+
+import numpy as np
+
+from mspy.ir import Array
+from mspy.ir.dtypes import FLOAT32, INT8, STRING
+from mspy.support.errors import FileError, ModelWarning
+from mspy.support.files import StrPath, map_file, replace_file
+from mspy.support.text import printable
+
+_HINT = (
+    'save the inputs by name, as in `np.savez("inputs.npz", input_ids=ids, attention_mask=mask)`'
+)
+_DAMAGE = (
+    EOFError,
+    NotImplementedError,
+    OSError,
+    OverflowError,
+    RuntimeError,
+    SyntaxError,
+    TokenError,
+    TypeError,
+    ValueError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+
+def load_arrays(path: StrPath) -> dict[str, Array] | list[Array]:
+    """Arrays by name, or in order where the file gives them no names."""
+    head = bytes(map_file(path, "inputs file")[:6])
+    if not head.startswith((b"PK", b"\x93NUMPY")):
+        raise FileError(f"`{path}` is not a .npz or .npy file", hint=_HINT)
+    try:
+        with Path(path).open("rb") as file:
+            if not head.startswith(b"PK"):
+                return [_read(file)]
+            with zipfile.ZipFile(file) as archive:
+                named = {n.removesuffix(".npy"): _read(archive.open(n)) for n in archive.namelist()}
+    except _DAMAGE as error:
+        raise FileError(f"cannot read the arrays in `{path}`: {error}", hint=_HINT) from None
+    unnamed = named and list(named) == [f"arr_{position}" for position in range(len(named))]
+    return list(named.values()) if unnamed else named
+
+
+def _read(file: IO[bytes]) -> Array:
+    return np.lib.format.read_array(file, allow_pickle=False)
+
+
+def save_arrays(path: StrPath, arrays: Mapping[str, Any]) -> None:
+    """Write a .npz file. The members of a list are stored as `name.0`, `name.1` and so on."""
+    with replace_file(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in _flattened(arrays):
+            with archive.open(f"{printable(name)}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, _storable(name, array), allow_pickle=False)
+
+
+def _flattened(arrays: Mapping[str, Any]) -> Iterator[tuple[str, Array]]:
+    for name, value in arrays.items():
+        if isinstance(value, list | tuple):
+            yield from _flattened({f"{name}.{index}": item for index, item in enumerate(value)})
+        elif isinstance(value, np.ndarray | np.generic | int | float | str):
+            yield name, np.asarray(value)
+        elif value is not None:
+            warnings.warn(f"`{name}` is not an array, and is not saved", ModelWarning, stacklevel=2)
+
+
+def _storable(name: str, array: Array) -> Array:
+    if array.dtype == STRING:
+        return array.astype(str)
+    if array.dtype.type.__module__ == "numpy":
+        return array
+    wider = INT8 if "int" in array.dtype.name else FLOAT32
+    message = f"`{name}` is saved as {wider}, since NumPy's files cannot say {array.dtype}"
+    warnings.warn(message, ModelWarning, stacklevel=2)
+    return array.astype(wider)
