@@ -20,6 +20,8 @@ class Onnx(NamedTuple):
     op_type: str
     since: int = 1
     moved: tuple[Moved, ...] = ()
+    domain: str = ""
+    """Only operators that users register have one. Its opset is version 1."""
 
 
 _NAMES = """

@@ -26,6 +26,7 @@ def operator_named(name: str) -> type[Op]:
     return known[name]
 
 
-def onnx_operators() -> dict[str, type[Op]]:
-    """The operators of ONNX's default domain that mspy has natively, by their ONNX names."""
-    return {op.onnx.op_type: op for op in operators().values() if op.onnx}
+def onnx_operators(domain: str = "") -> dict[str, type[Op]]:
+    """The operators of an ONNX domain that mspy has natively, by their ONNX names."""
+    known = operators().values()
+    return {op.onnx.op_type: op for op in known if op.onnx and op.onnx.domain == domain}

@@ -244,7 +244,7 @@ class _Reader:
         if (reading := self.readings.get(key)) is None:
             subgraphs: list[Scope] = []
             attributes = dict(self.attribute(message, scope, subgraphs) for message in messages)
-            declared = None if domain else self.native.get(op_type)
+            declared = (onnx_operators(domain) if domain else self.native).get(op_type)
             captures = close_over(subgraphs)
             opset = scope.opsets.get("", 1)
             reading = declared and _native(declared, attributes, opset, count, len(captures))
