@@ -69,7 +69,9 @@ static void start(progress *state, ms_pool *pool, const ms_launch *launch) {
     const size_t fair = threads == 1 ? GRAINS_PER_CHUNK : grains / (threads * CHUNKS_PER_THREAD);
     state->launch = launch;
     state->threads = threads;
-    state->chunk = launch->grain * (fair ? at_most(fair, GRAINS_PER_CHUNK) : 1);
+    /* A unit that is a grain by itself may take any time. */
+    const bool small_units = launch->grain > 1 && fair > 1;
+    state->chunk = launch->grain * (small_units ? at_most(fair, GRAINS_PER_CHUNK) : 1);
     for (size_t i = 0; i < threads; i++) {
         atomic_store_explicit(&state->shares[i].next, units * i / threads, memory_order_relaxed);
         state->shares[i].end = units * (i + 1) / threads;

@@ -4,7 +4,7 @@ import functools
 import itertools
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -74,7 +74,7 @@ def _choose_threads(threads: int | None) -> int:
 
 def _as_bytes(data: Array | memoryview | bytes) -> Array:
     if isinstance(data, np.ndarray):
-        return np.require(data, requirements="CA").reshape(-1).view(np.uint8)
+        return np.require(data, requirements=("C", "A")).reshape(-1).view(np.uint8)
     return np.frombuffer(data, np.uint8)
 
 

@@ -100,7 +100,7 @@ def test_an_interrupt_stops_a_run_inside_one_kernel(threads):
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
-    assert time.process_time() - began < 10
+    assert time.process_time() - began < 3
     x, y = sample()
     assert np.array_equal(build().run([x], threads)[0], y)
 

@@ -1,8 +1,10 @@
 """Descriptions of cube kernels, and a way to run them with every pad lane poisoned."""
 
 import numpy as np
+from helpers import neon
 
 from mspy.device import from_device, to_device
+from mspy.emulator import instruction_sets
 from mspy.emulator.manifest import KernelFacts
 from mspy.emulator.single import kernel_executable
 from mspy.tbe import program_kernel
@@ -75,14 +77,19 @@ def poisoned(array, tensor):
     return device.astype(tensor.dtype)
 
 
-def run(description, arrays, *, threads=1, **options):
-    executable, order = executable_for(description, **options)
-    (kernel,) = executable.kernels.values()
+def run(description, arrays, **options):
+    """The outputs in host layout, once every instruction set and thread count agrees on them."""
+    built = [executable_for(description, isa=isa, **options) for isa in instruction_sets()]
+    best, order = built[0]
+    (kernel,) = best.kernels.values()
     inputs = [poisoned(arrays[i], tensor) for i, tensor in zip(order, kernel.inputs, strict=True)]
-    outputs = [
-        from_device(array, tensor.format, tensor.ori_shape)
-        for array, tensor in zip(executable.run(inputs, threads), kernel.outputs, strict=True)
-    ]
+    runs = [best.run(inputs, 1), *(executable.run(inputs, 3) for executable, _ in built)]
+    runs += [neon.run(best, inputs)] if neon.AVAILABLE else []
+    outputs = []
+    for tensor, *results in zip(kernel.outputs, *runs, strict=True):
+        first, *rest = (from_device(y, tensor.format, tensor.ori_shape) for y in results)
+        assert all(other.tobytes() == first.tobytes() for other in rest)
+        outputs.append(first)
     return outputs[0] if len(outputs) == 1 else outputs
 
 

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-
+from helpers import neon
 from helpers.descriptions import group, node, tensor
+
 from mspy.device import from_device, to_device
 from mspy.emulator import instruction_sets
 from mspy.emulator.manifest import KernelFacts
@@ -100,6 +101,7 @@ class Trial:
         best, *others = map(self.executable, instruction_sets())
         runs = [best.run(self.arrays, 1), best.run(self.arrays, 2)]
         runs += [best.observe(self.arrays, id), *(other.run(self.arrays, 2) for other in others)]
+        runs += [neon.run(best, self.arrays)] if neon.AVAILABLE else []
         (kernel,) = best.kernels.values()
         first, *rest = (
             [

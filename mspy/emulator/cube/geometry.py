@@ -15,7 +15,8 @@ Index = TypeVar("Index", int, Array)
 
 
 def ceil_div(size: Index, block: int) -> Index:
-    return -(-size // block)
+    quotient: Index = -(-size // block)
+    return quotient
 
 
 class Strides(NamedTuple):
