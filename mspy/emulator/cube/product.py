@@ -11,19 +11,17 @@ from mspy.emulator.cube.blocking import PACKED_DEPTH, Blocking, choose_blocking
 from mspy.emulator.cube.geometry import LANES, Axis, Product, ceil_div
 from mspy.emulator.plan import ALIGNMENT, round_up
 from mspy.emulator.vector import epilogue
-from mspy.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOATS, INT8, INT32, UINT8, Array
+from mspy.ir.dtypes import FLOAT16, FLOAT32, FLOATS, INT8, UINT8, Array
 from mspy.tbe import Kernel, Node, Tensor
 
 _EXACT_PRODUCTS, _FUSED, _WRAPPING = range(3)
-_TYPES: Final = {FLOAT16: 0, BFLOAT16: 1, FLOAT32: 2, INT32: 4, INT8: 5, UINT8: 6}
-_HF32: Final = 3
+_TYPES: Final = ("float16", "bfloat16", "float32", "hf32", "int32", "int8", "uint8")
+# What a result or a bias may be, for each dtype of the operands.
 _RESULTS: Final = {
-    FLOAT16: (FLOAT16, FLOAT32),
-    BFLOAT16: (BFLOAT16, FLOAT32),
-    FLOAT32: (FLOAT32,),
-    INT32: (INT32,),
-    INT8: (INT32,),
-    UINT8: (INT32,),
+    "float16": ("float16", "float32"),
+    "bfloat16": ("bfloat16", "float32"),
+    "float32": ("float32",),
+    **dict.fromkeys(("int32", "int8", "uint8"), ("int32",)),
 }
 _HELD_BYTES: Final = 128  # Room for `held` of product.c.
 # Work is counted in multiply-adds of one vector, about a cycle each.
@@ -71,7 +69,7 @@ def launch_product(kernel: Kernel, node: Node, context: Context, product: Produc
         _EXACT_PRODUCTS if a.dtype == FLOAT16 else _FUSED if a.dtype in FLOATS else _WRAPPING,
         _operand_type(a, context),
         _operand_type(b, context),
-        _TYPES[bias.dtype] if bias else 0,
+        _TYPES.index(bias.dtype.name) if bias else 0,
         product.lanewise,
         *(a.size, b.size, product.columns if bias else 0),
         *(product.a_k.stride, product.x.a.tile, product.x.a.tile_stride, blocking.plane_stride),
@@ -97,20 +95,20 @@ def _check_operands(kernel: Kernel, node: Node, product: Product) -> None:
     if any(tensor not in kernel.inputs for tensor in node.inputs if tensor):
         raise node.fault("nothing can be fused in front of a cube operator")
     alike = a.dtype == b.dtype or {a.dtype, b.dtype} == {INT8, UINT8}
-    if not alike or result.dtype not in _RESULTS.get(a.dtype, ()):
+    if not alike or result.dtype.name not in _RESULTS.get(a.dtype.name, ()):
         raise node.fault(f"the cube cannot multiply {a.dtype} by {b.dtype} to give {result.dtype}")
     if node.optional_input(3) or node.attr("offset_x", int, 0):
         raise node.fault("quantisation offsets are not emulated")
     if bias is None:
         return
-    if bias.dtype not in (_RESULTS[a.dtype]):
+    if bias.dtype.name not in _RESULTS[a.dtype.name]:
         raise node.fault(f"its bias cannot be {bias.dtype}")
     if bias.format not in (Format.ND, Format.NC1HWC0) or bias.ori_shape != (product.columns,):
         raise node.fault(f"its bias should be a row-major vector of {product.columns}")
 
 
 def _operand_type(tensor: Tensor, context: Context) -> int:
-    return _HF32 if context.hf32 and tensor.dtype == FLOAT32 else _TYPES[tensor.dtype]
+    return _TYPES.index("hf32" if context.hf32 and tensor.dtype == FLOAT32 else tensor.dtype.name)
 
 
 def _tile_bytes(product: Product) -> int:
