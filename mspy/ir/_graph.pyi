@@ -133,5 +133,5 @@ class Graph:
     ) -> list[Value]:
         """Copy in the nodes of `other`, reading `arguments`, and give its outputs."""
     def copy(self) -> Graph:
-        """A copy, subgraphs included, that shares only the constants' arrays."""
+        """A copy, subgraphs included, that shares only arrays. Its state is its own."""
     def __len__(self) -> int: ...

@@ -210,6 +210,12 @@ cdef class Graph:
         twin.inputs = [(<Value>value).clone() for value in self.inputs]
         twin.set_outputs(twin.splice(self, twin.inputs), self.output_names)
         twin.typed = self.typed
+        cdef dict forks = {}
+        cdef Node node = twin.result._next
+        while node is not twin.result:
+            if node.op.holds_state:
+                node.op = forks.setdefault(node.op, node.op.forked())
+            node = node._next
         return twin
 
     def __len__(self):

@@ -188,6 +188,8 @@ cdef class TensorType(Type):
         return self if self.items is None else TensorType(self.dtype, self._shape, self.format)
 
     def join(self, other):
+        if getattr(other, "covers_tensors", False):
+            return other.join(self)
         if self == other or not isinstance(other, TensorType) or self.dtype != other.dtype:
             return Type.join(self, other)
         format = self.format if self.format == other.format else DEFAULT_FORMAT

@@ -54,6 +54,9 @@ class _Attributes:
 class Operator(_Attributes):
     """An operator with its attributes. Instances are immutable and interned: compare with `is`."""
 
+    # True if `forked` gives another operator.
+    holds_state: ClassVar[bool] = False
+
     if TYPE_CHECKING:
         subgraphs: ClassVar[tuple[Graph, ...]]
     else:
@@ -100,6 +103,10 @@ class Operator(_Attributes):
     def with_subgraphs(self, graphs: Iterable[Graph]) -> Self:
         names = [name for name, value in self.attributes.items() if isinstance(value, Graph)]
         return self.replace(**dict(zip(names, graphs, strict=True)))
+
+    def forked(self) -> Self:
+        """The operator for a copy of its graph, whose state starts equal and then goes its way."""
+        return self
 
     def result_types(self, types: tuple[Type | None, ...]) -> tuple[Type, ...]:
         """The types of the outputs, given those of the inputs."""
