@@ -193,7 +193,7 @@ class Scattering(Op, family=True):
         "min": np.minimum,
     }
 
-    def checked(self, x: TensorType, updates: TensorType) -> TensorType:
+    def result_type(self, x: TensorType, updates: TensorType) -> TensorType:
         require_choice("reduction", self.reduction, ("none", *self.combiners))
         same_dtype(x, updates)
         return x.broaden()
@@ -218,7 +218,7 @@ class TensorScatterElements(Scattering, onnx=Onnx("ScatterElements", 11)):
         require_rank(indices.require(INTEGERS), x.rank)
         same_shape(indices.shape, updates.shape)
         axis_index(self.axis, x.rank)
-        return self.checked(x, updates)
+        return self.result_type(x, updates)
 
     def kernel(self, x: Array, indices: Array, updates: Array) -> Array:
         index = _grid(indices.shape)
@@ -242,7 +242,7 @@ class TensorScatterUpdate(Scattering, onnx=Onnx("ScatterND", 11)):
     def infer(self, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
         if x.ranked and indices.ranked and updates.ranked and (length := _tuple_length(x, indices)):
             same_shape(updates.shape, indices.shape[:-1] + x.shape[length:])
-        return self.checked(x, updates)
+        return self.result_type(x, updates)
 
     def kernel(self, x: Array, indices: Array, updates: Array) -> Array:
         return self.scattered(x, _columns(x, indices), updates)

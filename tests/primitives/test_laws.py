@@ -1,0 +1,80 @@
+"""Every operator is tested by being declared: these laws walk the registry's sample calls."""
+
+import json
+
+import numpy as np
+import pytest
+from helpers import laws
+from helpers.calls import all_calls
+
+from mspy.ir import symbol
+from mspy.primitives.foreign import Foreign
+from mspy.primitives.randomness import Random
+from mspy.primitives.registry import operators
+from mspy.primitives.serialize import graph_from_data, graph_to_data
+
+CALLS = all_calls()
+every_call = pytest.mark.parametrize("call", CALLS, ids=str)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(7)
+
+
+def test_every_tensor_operator_has_a_sample_call():
+    ours = [op for op in operators().values() if op.__module__.startswith("mspy.")]
+    wanted = {op for op in ours if op.tensors_only and not issubclass(op, Random | Foreign)}
+    assert not {op.__name__ for op in wanted - {type(call.op) for call in CALLS}}
+
+
+@every_call
+def test_static_types_match_the_run(call, rng):
+    graph = call.graph()
+    for value, array in zip(graph.outputs, laws.run(graph, call.draw(rng)), strict=True):
+        laws.assert_type_covers(value.type, array, {})
+        assert value.type.ranked
+
+
+@every_call
+def test_symbolic_types_match_the_run(call, rng):
+    graph = call.graph(lambda size: symbol(f"n{size}") if size > 1 else size)
+    sizes = {f"n{size}": size for data in call.data for size in data.shape}
+    for value, array in zip(graph.outputs, laws.run(graph, call.draw(rng)), strict=True):
+        laws.assert_type_covers(value.type, array, sizes)
+
+
+@pytest.mark.parametrize("call", [call for call in CALLS if call.data], ids=str)
+def test_batching_rule_equals_a_loop(call, rng):
+    for axes in laws.mappings(call, rng):
+        size = int(rng.choice([2, 2, 3]))  # Mostly a size that the samples' dims have too.
+        inputs, expected = laws.batched_case(call, axes, size, rng)
+        actual = laws.by_batching_rule(call, axes, size, inputs)
+        if actual is None:
+            assert call.general, f"no rule for the axes {axes}"
+        else:
+            laws.assert_same(actual, expected)
+
+
+@every_call
+def test_slices_add_up_to_the_whole(call, rng):
+    inputs = call.draw(rng)
+    expected = laws.run(call.graph(), inputs)
+    for actual in laws.split_runs(call, inputs):
+        laws.assert_same(actual, expected)
+
+
+@every_call
+def test_decomposition_equals_the_kernel(call, rng):
+    inputs = call.draw(rng)
+    actual = laws.emitted(lambda b, xs: call.op.decompose(*laws.operands(call, b, xs)), inputs)
+    if actual is not None:
+        laws.assert_same(actual, laws.run(call.graph(), inputs))
+
+
+@every_call
+def test_stored_graph_runs_alike(call, rng):
+    inputs, graph = call.draw(rng), call.graph()
+    stored = graph_from_data(json.loads(json.dumps(graph_to_data(graph))))
+    assert stored.nodes[0].op is call.op or call.op.subgraphs
+    laws.assert_same(laws.run(stored, inputs), laws.run(graph, inputs), 0)
