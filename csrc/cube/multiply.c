@@ -9,6 +9,14 @@
 #define TILE_ROWS 2
 #endif
 
+enum { UNROLL = 4, LINE = 64, STREAM_AHEAD = 2048 /* bytes */ };
+
+/* Constant wherever a tile is inlined, so that each gets an inner loop of its own. */
+typedef struct {
+    ms_arithmetic arithmetic;
+    bool lanewise, packs;
+} variant;
+
 #define EACH_ROW(r) _Pragma("GCC unroll 12") for (int r = 0; r < height; r++)
 
 MS_INLINE ms_part multiply_add(ms_arithmetic arithmetic, ms_part a, ms_part b, ms_part sum) {
@@ -34,20 +42,26 @@ MS_INLINE ms_part broadcast(const float *from) {
     return (ms_part)((ms_bits){0} + bits);
 }
 
-MS_INLINE void step(ms_arithmetic arithmetic, bool lanewise, int height, ms_vec *sums,
-                    const float *const *a, size_t k, const float *packed) {
-    const ms_vec b = ms_load(packed);
+MS_INLINE void step(variant how, int height, ms_vec *sums, const float *const *a, size_t k,
+                    float *packed, const uint16_t *unpacked) {
+    const ms_vec b = how.packs ? ms_load_f16(unpacked) : ms_load(packed);
+    if (how.packs) ms_store(packed, b);
     EACH_ROW(r) MS_EACH_PART(p) {
-        const ms_part x = lanewise ? part_load(a[r] + k + p * MS_PART_LANES) : broadcast(a[r] + k);
-        sums[r].part[p] = multiply_add(arithmetic, x, b.part[p], sums[r].part[p]);
+        const float *at = a[r] + k;
+        const ms_part x = how.lanewise ? part_load(at + p * MS_PART_LANES) : broadcast(at);
+        sums[r].part[p] = multiply_add(how.arithmetic, x, b.part[p], sums[r].part[p]);
     }
 }
 
-MS_INLINE void tile(ms_arithmetic arithmetic, bool lanewise, int height,
-                    const ms_multiplication *job, const ms_row *rows) {
+MS_INLINE void fetch(const void *start, size_t offset) {
+    __builtin_prefetch((const void *)((uintptr_t)start + offset), 0, 2);
+}
+
+MS_INLINE void tile(variant how, int height, const ms_multiplication *job, const ms_row *rows) {
     ms_vec sums[TILE_ROWS];
-    const float *a[TILE_ROWS], *packed = job->packed;
-    float *const memory = job->sums;
+    const float *a[TILE_ROWS];
+    const uint16_t *unpacked = job->unpacked;
+    float *packed = job->packed, *const memory = job->sums;
     EACH_ROW(r) a[r] = job->staged + rows[r].a;
     if (job->resume)
         EACH_ROW(r) sums[r] = ms_load(memory + rows[r].sums);
@@ -55,28 +69,54 @@ MS_INLINE void tile(ms_arithmetic arithmetic, bool lanewise, int height,
         EACH_ROW(r) sums[r] = ms_zero();
     for (const ms_run_of_k *run = job->runs, *last = run + job->run_count; run < last; run++) {
         size_t k = run->a;
-        const size_t end = k + (lanewise ? 1 : run->depth);
-        for (; !lanewise && k + 4 <= end; k += 4, packed += 4 * MS_LANES) {
+        const size_t end = k + (how.lanewise ? 1 : run->depth);
+        for (; !how.lanewise && k + UNROLL <= end; k += UNROLL) {
+            if (how.packs) fetch(unpacked, STREAM_AHEAD), fetch(unpacked, STREAM_AHEAD + LINE);
 #pragma GCC unroll 4
-            for (int i = 0; i < 4; i++)
-                step(arithmetic, lanewise, height, sums, a, k + i, packed + i * MS_LANES);
+            for (int i = 0; i < UNROLL; i++, packed += MS_LANES, unpacked += how.packs * MS_LANES)
+                step(how, height, sums, a, k + i, packed, unpacked);
         }
 #pragma GCC unroll 1
-        for (; k < end; k++, packed += MS_LANES)
-            step(arithmetic, lanewise, height, sums, a, k, packed);
+        for (; k < end; k++, packed += MS_LANES, unpacked += how.packs * MS_LANES)
+            step(how, height, sums, a, k, packed, unpacked);
     }
     if (job->bias) {
         const ms_vec bias = ms_load(job->bias);
-        EACH_ROW(r) MS_EACH_PART(p) sums[r].part[p] = add(arithmetic, sums[r].part[p], bias.part[p]);
+        EACH_ROW(r) MS_EACH_PART(p) {
+            sums[r].part[p] = add(how.arithmetic, sums[r].part[p], bias.part[p]);
+        }
     }
     EACH_ROW(r) ms_store(memory + rows[r].sums, sums[r]);
 }
 
-MS_INLINE void fetch_ahead(const ms_multiplication *job, size_t first, size_t count) {
+MS_INLINE void tile_of(variant how, size_t height, const ms_multiplication *job,
+                       const ms_row *rows) {
+#define HEIGHT(n) \
+    case n: tile(how, n, job, rows); break
+    switch (height) {
+        HEIGHT(1);
+        HEIGHT(2);
+#if TILE_ROWS > 2
+        HEIGHT(3);
+        HEIGHT(4);
+        HEIGHT(5);
+        HEIGHT(6);
+#endif
+#if TILE_ROWS > 6
+        HEIGHT(7);
+        HEIGHT(8);
+        HEIGHT(9);
+        HEIGHT(10);
+        HEIGHT(11);
+        HEIGHT(12);
+#endif
+    }
+}
+
+MS_INLINE void fetch_next(const ms_multiplication *job, size_t first, size_t count) {
     for (size_t i = first; i < first + count && i < job->next_count; i++) {
-        const char *start = job->next_b + job->next_segments[i].b * job->element_bytes;
-        for (size_t byte = 0; byte < job->tile_bytes; byte += 64)
-            __builtin_prefetch((const void *)((uintptr_t)start + byte), 0, 2);
+        const size_t start = job->next_segments[i].b * job->element_bytes;
+        for (size_t byte = 0; byte < job->tile_bytes; byte += LINE) fetch(job->next_b, start + byte);
     }
 }
 
@@ -84,30 +124,16 @@ MS_INLINE void fetch_ahead(const ms_multiplication *job, size_t first, size_t co
 MS_INLINE void tiles(ms_arithmetic arithmetic, bool lanewise, const ms_multiplication *job) {
     const size_t count = (job->row_count + TILE_ROWS - 1) / TILE_ROWS;
     const size_t least = job->row_count / count, taller = job->row_count % count;
-    const size_t fetches = (job->next_count + count - 1) / count;
+    const size_t packing = arithmetic != MS_WRAPPING && !lanewise && job->unpacked;
+    const size_t fetches = count > packing ? (job->next_count + count - 1) / (count - packing) : 0;
     const ms_row *rows = job->rows;
     for (size_t i = 0; i < count; i++) {
-        fetch_ahead(job, i * fetches, fetches);
         const size_t height = least + (i < taller);
-#define HEIGHT(n) \
-    case n: tile(arithmetic, lanewise, n, job, rows); break
-        switch (height) {
-            HEIGHT(1);
-            HEIGHT(2);
-#if TILE_ROWS > 2
-            HEIGHT(3);
-            HEIGHT(4);
-            HEIGHT(5);
-            HEIGHT(6);
-#endif
-#if TILE_ROWS > 6
-            HEIGHT(7);
-            HEIGHT(8);
-            HEIGHT(9);
-            HEIGHT(10);
-            HEIGHT(11);
-            HEIGHT(12);
-#endif
+        if (i < packing) {
+            tile_of((variant){arithmetic, false, true}, height, job, rows);
+        } else {
+            fetch_next(job, (i - packing) * fetches, fetches);
+            tile_of((variant){arithmetic, lanewise, false}, height, job, rows);
         }
         rows += height;
     }

@@ -22,7 +22,10 @@ typedef struct {
     size_t row_count;
     const ms_run_of_k *runs;
     size_t run_count;
-    const float *packed; /* 16 lanes for each k of the runs */
+    float *packed; /* 16 lanes for each k of the runs */
+    /* The same in float16, or NULL. The first rows then do the packing, in the shadow of their
+     * multiplications. */
+    const uint16_t *unpacked;
     float *sums;
     bool resume;       /* from `sums`, not from zero */
     const float *bias; /* to add at the end, or NULL */

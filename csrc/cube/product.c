@@ -2,6 +2,7 @@
  * is staged once, widened and with its zero border, and windows are read from there in place. B is
  * packed a chunk of one panel at a time, which then stays in the first-level cache. */
 #include "cube/multiply.h"
+#include "cube/transpose.h"
 #include "vector/tile.h"
 
 typedef struct {
@@ -130,11 +131,26 @@ static size_t join_runs(const ms_segment *segments, size_t count, ms_run_of_k *r
     return joined;
 }
 
-static void pack(const ms_call *call, size_t at, const ms_segment *segments, size_t count) {
+static void pack(const ms_call *call, size_t at, const ms_segment *segments, size_t count,
+                 ms_multiplication *job) {
     const ms_product *product = call->params;
+    if (product->b_layout == MS_IN_PANELS) {
+        job->unpacked = (const uint16_t *)call->operands[MS_B] + at + segments[0].b;
+        return;
+    }
+    if (product->b_layout == MS_IN_TURNED_TILES) {
+        uint16_t *to = SCRATCH(call, product->turned_at);
+        job->unpacked = to;
+        for (size_t i = 0; i < count; to += segments[i++].depth * MS_LANES) {
+            const uint16_t *tile = (const uint16_t *)call->operands[MS_B] + at + segments[i].b;
+            for (int64_t k = 0; k < segments[i].depth; k += MS_TRANSPOSED_ROWS)
+                transpose_halves((const char *)(tile + k), 2 * MS_LANES, to + k * MS_LANES);
+        }
+        return;
+    }
     const ms_matrix b = {call->operands[MS_B], product->b_type, product->b_count,
                          product->b_k_stride, product->b_lane_stride};
-    float *to = SCRATCH(call, product->packed_at);
+    float *to = job->packed;
     for (size_t i = 0; i < count; to += segments[i++].depth * MS_LANES)
         MS_NAME(ms_widen)(&b, at + segments[i].b, segments[i].depth, to, MS_LANES);
 }
@@ -210,7 +226,7 @@ static void run_unit(const ms_call *call, const block *where, int64_t first_pane
                     expect(call, where, last_panel < product->panels ? last_panel : 0, -1, &job);
                 if (job.bias) MS_NAME(ms_widen)(&biases, panel * MS_LANES, 1, bias, 0);
                 job.sums = sums + (panel - first_panel) * product->sums_panel_stride;
-                pack(call, where->b + panels[panel].b, segments + first, last - first);
+                pack(call, where->b + panels[panel].b, segments + first, last - first, &job);
                 if (job.row_count) MS_NAME(ms_multiply)(&job);
                 if (all && !by_pixel(product)) finish(call, where, panel, 1, job.sums);
             }

@@ -16,6 +16,12 @@ typedef enum {
     MS_WRAPPING, /* int32 */
 } ms_arithmetic;
 
+typedef enum {
+    MS_ANY_LAYOUT,
+    MS_IN_PANELS, /* float16, with each panel's k in order and no gaps */
+    MS_IN_TURNED_TILES, /* float16, with each segment a 16 x 16 tile whose rows are the lanes */
+} ms_b_layout;
+
 /* An axis of the image. Result `phases * q + phase` reads the staged pixels from `q * step` on,
  * and staged pixel `i` is pixel `i * sample - pad` of A, or zero where A has none. */
 typedef struct {
@@ -53,13 +59,14 @@ typedef struct {
     int64_t staged_plane_stride;
     int64_t b_k_stride, b_lane_stride;
     int64_t b_tile_bytes; /* what a segment spans in B, or 0 if that is scattered */
+    int64_t b_layout;
     ms_axis y, x;
     int64_t batch_rank, result_batch_stride;
     int64_t panels, result_panel_stride;
     int64_t group;             /* panels to a unit; they must share their planes and passes */
     int64_t chunk;             /* segments to pack at a time */
     int64_t sums_panel_stride; /* in floats */
-    int64_t rows_at, runs_at, packed_at, sums_at, staged_at; /* in scratch */
+    int64_t rows_at, runs_at, turned_at, packed_at, sums_at, staged_at; /* in scratch */
 } ms_product; /* The epilogue's tile program follows. */
 
 enum {

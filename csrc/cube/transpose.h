@@ -35,18 +35,26 @@ MS_INLINE squares load_squares(const char *row, size_t stride) {
 }
 #endif
 
+typedef squares unaligned_squares __attribute__((aligned(2), may_alias));
+
+#define EACH(i, count) _Pragma("GCC unroll 8") for (size_t i = 0; i < (count); i++)
+
+MS_INLINE void riffle(const squares from[8], squares to[8]) {
+    EACH(i, 4) {
+        to[2 * i] = zip_low(from[i], from[i + 4]);
+        to[2 * i + 1] = zip_high(from[i], from[i + 4]);
+    }
+}
+
 /* Three perfect shuffles transpose a square of side 8. */
-MS_INLINE void transpose_halves(const char *from, size_t stride,
-                                uint16_t to[MS_TRANSPOSED_ROWS][MS_LANES]) {
+MS_INLINE void transpose_halves(const char *from, size_t stride, uint16_t *to) {
     for (size_t lane = 0; lane < MS_LANES; lane += sizeof(squares) / 2) {
-        squares rows[4][8];
-        for (size_t i = 0; i < 8; i++) rows[0][i] = load_squares(from + (lane + i) * stride, stride);
-        for (int round = 0; round < 3; round++)
-            for (int i = 0; i < 4; i++) {
-                rows[round + 1][2 * i] = zip_low(rows[round][i], rows[round][i + 4]);
-                rows[round + 1][2 * i + 1] = zip_high(rows[round][i], rows[round][i + 4]);
-            }
-        for (int i = 0; i < 8; i++) memcpy(&to[i][lane], &rows[3][i], sizeof(squares));
+        squares even[8], odd[8];
+        EACH(i, 8) even[i] = load_squares(from + (lane + i) * stride, stride);
+        riffle(even, odd);
+        riffle(odd, even);
+        riffle(even, odd);
+        EACH(i, 8) *(unaligned_squares *)(to + i * MS_LANES + lane) = odd[i];
     }
 }
 

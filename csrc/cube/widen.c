@@ -43,13 +43,10 @@ MS_INLINE void widen(ms_cube_type type, const ms_matrix *from, size_t at, size_t
         rows -= whole, at += whole * row_stride, to += whole * to_stride;
     } else if (row_stride == 1 && size == 2) {
         while (rows && at + MS_TRANSPOSED_ROWS - 1 + span < count) {
-            uint16_t turned[MS_TRANSPOSED_ROWS][MS_LANES];
+            uint16_t turned[MS_TRANSPOSED_ROWS * MS_LANES];
             transpose_halves(data + at * size, lane_stride * size, turned);
             const size_t done = rows < MS_TRANSPOSED_ROWS ? rows : MS_TRANSPOSED_ROWS;
-            if (done == MS_TRANSPOSED_ROWS) /* A constant count unrolls. */
-                widen_rows(type, (char *)turned, MS_LANES, MS_TRANSPOSED_ROWS, to, to_stride);
-            else
-                widen_rows(type, (char *)turned, MS_LANES, done, to, to_stride);
+            widen_rows(type, (char *)turned, MS_LANES, done, to, to_stride);
             rows -= done, at += done, to += done * to_stride;
         }
     }

@@ -3,6 +3,7 @@ import pytest
 from helpers import cube
 from helpers.cube import port
 
+from mspy.ir.dtypes import dtype_named
 from mspy.support.errors import FileError
 from mspy.tbe import Registry
 
@@ -39,7 +40,7 @@ def convolve_transposed(attrs, shape, x, weight):
 def assert_matches(oracle, description):
     arrays = cube.small_integers(description)
     (y,) = description["outputs"]
-    expected = oracle(description["attrs"], y["shape"], *arrays).astype(y["dtype"])
+    expected = oracle(description["attrs"], y["shape"], *arrays).astype(dtype_named(y["dtype"]))
     assert np.array_equal(cube.run(description, arrays), expected)
 
 

@@ -5,6 +5,7 @@ import pytest
 from helpers import cube
 from helpers.cube import port
 
+from mspy.ir.dtypes import dtype_named
 from mspy.support.errors import FileError
 
 TRANSPOSES = list(itertools.product((False, True), repeat=2))
@@ -36,7 +37,7 @@ def assert_matches_numpy(description):
     a, b, bias = arrays = cube.small_integers(description)
     a = a.mT if description["attrs"]["transpose_x1"] else a
     b = b.mT if description["attrs"]["transpose_x2"] else b
-    expected = (a @ b + bias).astype(description["outputs"][0]["dtype"])
+    expected = (a @ b + bias).astype(dtype_named(description["outputs"][0]["dtype"]))
     assert np.array_equal(cube.run(description, arrays), expected)
 
 

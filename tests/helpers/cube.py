@@ -7,6 +7,7 @@ from mspy.device import from_device, to_device
 from mspy.emulator import instruction_sets
 from mspy.emulator.manifest import KernelFacts
 from mspy.emulator.single import kernel_executable
+from mspy.ir.dtypes import dtype_named
 from mspy.tbe import program_kernel
 
 
@@ -105,6 +106,6 @@ def small_integers(description, seed=0):
 def normals(description, seed=0):
     random = np.random.default_rng(seed)
     return [
-        random.standard_normal(item["shape"], np.float32).astype(item["dtype"])
+        random.standard_normal(item["shape"], np.float32).astype(dtype_named(item["dtype"]))
         for item in description["inputs"]
     ]

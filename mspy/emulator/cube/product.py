@@ -15,6 +15,7 @@ from mspy.ir.dtypes import FLOAT16, FLOAT32, FLOATS, INT8, UINT8, Array
 from mspy.tbe import Kernel, Node, Tensor
 
 _EXACT_PRODUCTS, _FUSED, _WRAPPING = range(3)
+_ANY_LAYOUT, _IN_PANELS, _IN_TURNED_TILES = range(3)
 _TYPES: Final = ("float16", "bfloat16", "float32", "hf32", "int32", "int8", "uint8")
 # What a result or a bias may be, for each dtype of the operands.
 _RESULTS: Final = {
@@ -60,7 +61,8 @@ def launch_product(kernel: Kernel, node: Node, context: Context, product: Produc
         sums_stride, sums = 0, pixels * LANES
     else:
         sums_stride, sums = pixels * LANES, blocking.group * pixels * LANES
-    sizes = (16 * pixels, 16 * chunk, 4 * LANES * chunk * deepest, 4 * sums)
+    packed = LANES * (chunk * deepest + LANES)
+    sizes = (16 * pixels, 16 * chunk, 2 * packed, 4 * packed, 4 * sums)
     sizes_with_staged = (_HELD_BYTES, *sizes, 4 * (blocking.staged_floats + LANES))
     *starts, scratch = itertools.accumulate(round_up(n, ALIGNMENT) for n in sizes_with_staged)
 
@@ -74,6 +76,7 @@ def launch_product(kernel: Kernel, node: Node, context: Context, product: Produc
         *(a.size, b.size, product.columns if bias else 0),
         *(product.a_k.stride, product.x.a.tile, product.x.a.tile_stride, blocking.plane_stride),
         *(product.b_k.stride, product.b_lane_stride, _tile_bytes(product)),
+        _b_layout(product, tables.segments),
         *_axis_fields(product.y, blocking.height, blocking.row_stride),
         *_axis_fields(product.x, blocking.width, blocking.pixel_stride),
         *(len(product.batch), product.result_batch_stride),
@@ -115,6 +118,15 @@ def _tile_bytes(product: Product) -> int:
     if product.b.format is Format.ND:
         return 0
     return LANES * product.b.shape[-1] * product.b.dtype.itemsize
+
+
+def _b_layout(product: Product, segments: Array) -> int:
+    if product.b.dtype != FLOAT16 or product.b.format is Format.ND or product.b.size == 0:
+        return _ANY_LAYOUT
+    if product.b_lane_stride == LANES and not (segments[:, 1] % LANES).any():
+        return _IN_TURNED_TILES
+    in_panels = product.b_lane_stride == 1 and product.b.format is Format.FRACTAL_NZ
+    return _IN_PANELS if in_panels else _ANY_LAYOUT
 
 
 def _axis_fields(axis: Axis, block: int, staged_stride: int) -> tuple[int, ...]:
