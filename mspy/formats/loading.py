@@ -38,7 +38,7 @@ def _not_a_model(path: StrPath, data: memoryview, error: WireError) -> FileError
     for start, what, mend in _IMPOSTORS:
         if head.startswith(start):
             return FileError(f"`{path}` is {what}, not a model", hint=mend)
-    if data[8:10] == b'{"':
+    if bytes(data[8:10]) == b'{"':
         return FileError(
             f"`{path}` holds only weights (safetensors)", hint="export the model to ONNX"
         )

@@ -1,5 +1,5 @@
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any, Final, Self
+from typing import Any, Final, Literal, Self
 
 from numpy.typing import DTypeLike
 
@@ -16,6 +16,7 @@ class UnknownRank(ModelError): ...
 class Type:
     """What inference knows of a value. Immutable, and compared by content."""
 
+    def __bool__(self) -> Literal[True]: ...
     def broaden(self) -> Self:
         """The type without the value."""
     def join(self, other: Type) -> Type:

@@ -35,6 +35,9 @@ class UnknownRank(ModelError):
 cdef class Type:
     """What inference knows of a value."""
 
+    def __bool__(self):
+        return True
+
     def broaden(self):
         return self
 

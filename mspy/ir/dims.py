@@ -64,7 +64,8 @@ class Expr:
         self.low: Bound = 0
         self.high: Bound = 0
         for atoms, count in terms.items():
-            low, high = reduce(_multiply_ranges, ((a.low, a.high) for a in atoms), (count, count))
+            ranges: list[tuple[Bound, Bound]] = [(a.low, a.high) for a in atoms]
+            low, high = reduce(_multiply_ranges, [(count, count), *ranges])
             self.low, self.high = self.low + low, self.high + high
 
     @property
@@ -417,7 +418,8 @@ def _extreme(kind: str, first: Dim, second: Dim) -> Dim:
         return kept[0]
     pick = max if kind == "max" else min
     lows, highs = zip(*map(bounds, kept), strict=True)
-    return _from_atom(kind, tuple(sorted(kept, key=_key)), pick(lows), pick(highs))
+    kept.sort(key=lambda dim: (isinstance(dim, int), _key(dim)))
+    return _from_atom(kind, tuple(kept), pick(lows), pick(highs))
 
 
 @_remembered

@@ -66,7 +66,7 @@ def require_static_inputs(graph: Graph) -> None:
     if unfixed:
         raise UsageError(
             "the model has open dims: " + ", ".join(f"`{x.name}` is {x.type}" for x in unfixed),
-            hint=f'give every size with --input_shape "{input_shape_text(graph)}", in place of each -1',
+            hint=f'add --input_shape "{input_shape_text(graph)}", with a size for each -1',
         )
 
 

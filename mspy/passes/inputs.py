@@ -101,7 +101,7 @@ def _check_shape(
     for axis, (size, dim) in enumerate(zip(shape, kind.shape, strict=True)):
         if isinstance(dim, Expr) and dim.name:
             if sizes.setdefault(dim.name, size) != size:
-                hint = f"`{dim.name}` is {sizes[dim.name]} elsewhere, and dims of one name must be equal"
+                hint = f"make it agree with the other dims named `{dim.name}`: {sizes[dim.name]}"
                 raise InputError(problem, hint=hint)
         elif dims.known_unequal(dim, size):
             raise InputError(problem, hint=f"make dim {axis} equal to {dim}")

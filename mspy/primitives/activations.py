@@ -70,7 +70,7 @@ class PReLU(Elementwise, onnx="PRelu"):
         negative = loops.compare("less", x, np.zeros((), x.dtype))
         return loops.where(negative, loops.binary("mul", x, slope), x)
 
-    def batch(self, x: Batched, slope: Batched) -> Batched:  # type: ignore[override]
+    def batch(self, x: Batched, slope: Batched) -> Batched:
         if not x.mapped:
             x = Batched(x.spread(batch_size(slope)), 0)
         return super().batch(x, slope)

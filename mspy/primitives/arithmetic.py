@@ -2,7 +2,7 @@
 
 import math
 from functools import reduce
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -114,7 +114,7 @@ class Atan2(Binary):
 
 
 class Variadic(Binary, family=True):
-    arity: ClassVar[tuple[int, float]] = (1, math.inf)
+    arity = (1, math.inf)
 
 
 class Maximum(Variadic, onnx="Max"):
@@ -177,14 +177,14 @@ class ClipByValue(Elementwise, onnx=Onnx("Clip", moved=_BOUNDS)):
         return x
 
     def propagate(self, results: tuple[TensorType, ...], *inputs: Any) -> Any:
-        x, low, high = (*inputs, None, None)[:3]
+        x, (low, high) = inputs[0], (*inputs[1:], None, None)[:2]
         if x.dtype not in INTEGERS:
             concrete = all(given is None or given.concrete for given in inputs)
             return super().propagate(results, *inputs) if concrete else None
         raised = [dims.maximum(item, low.items[0]) if low else item for item in x.items]
         return [[dims.minimum(item, high.items[0]) if high else item for item in raised]]
 
-    def batch(self, x: Batched, low: Batched | None = None, high: Batched | None = None) -> Batched:  # type: ignore[override]
+    def batch(self, x: Batched, low: Batched | None = None, high: Batched | None = None) -> Batched:
         from mspy.primitives.shape import Reshape
 
         if not any(bound and bound.mapped for bound in (low, high)):

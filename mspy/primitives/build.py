@@ -65,7 +65,7 @@ class Builder:
     def lift(
         self, operand: Value | Array | Dim | Sequence[Dim], near: Sequence[Value] = ()
     ) -> Value:
-        """The operand as a value. Symbolic dims are read off `near` values or the graph's inputs."""
+        """The operand as a value. Symbolic dims are read off the graph's inputs or `near`."""
         if isinstance(operand, Value):
             return operand
         if isinstance(operand, np.ndarray | np.generic):

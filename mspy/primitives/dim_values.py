@@ -45,7 +45,7 @@ def compute_dims(dims: Sequence[Dim], sources: Sequence[Value], scalar: bool = F
         args = [of_dim(arg) for arg in atom.args]
         if atom.kind == "//":  # Integer division truncates, which floors only from zero upward.
             return RealDiv()(args[0] if atom.low >= 0 else Sub()(args[0], Mod()(*args)), args[1])
-        return {"%": Mod, "max": Maximum, "min": Minimum}[atom.kind]()(*args)
+        return {"%": Mod(), "max": Maximum(), "min": Minimum()}[atom.kind](*args)
 
     if scalar:
         if dims[0] in places:
@@ -54,5 +54,6 @@ def compute_dims(dims: Sequence[Dim], sources: Sequence[Value], scalar: bool = F
         return Reshape()(of_dim(dims[0]), ())
     pieces: list[Value] = []
     for symbolic, run in groupby(dims, key=lambda dim: isinstance(dim, Expr)):
-        pieces += map(of_dim, run) if symbolic else [constant(list(run), INT64)]
+        members = list(run)
+        pieces += map(of_dim, members) if symbolic else [constant(members, INT64)]
     return pieces[0] if len(pieces) == 1 else Concat(axis=0)(*pieces)

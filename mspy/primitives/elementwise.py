@@ -103,7 +103,7 @@ class Unary(Elementwise, family=True):
 class Binary(Elementwise, family=True):
     """Names one of the binary loops."""
 
-    arity = (2, 2)
+    arity: ClassVar[tuple[int, float]] = (2, 2)
     loop: ClassVar[str]
 
     def kernel(self, first: Array, *others: Array) -> Array:

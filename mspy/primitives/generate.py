@@ -134,7 +134,7 @@ class OneHot(Op, onnx=Onnx("OneHot", 9)):
     def result_dtype(self, indices: Any, depth: Any, values: Any) -> DType | None:
         return super().result_dtype(values)
 
-    def kernel(self, indices: Array, depth: Array, values: Array) -> Array:
+    def kernel(self, indices: Array, depth: Array, values: Array) -> Any:
         count, indices = int(depth.item()), loops.cast(indices, INT64)
         require_memory(indices.size * count * max(values.itemsize, 8), "its result")
         hot = np.where(indices < 0, indices + count, indices)[..., None] == np.arange(count)

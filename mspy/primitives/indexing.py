@@ -30,7 +30,7 @@ def _wrapped(indices: Array, size: int) -> Array:
     return np.where(indices < 0, indices + size, indices)
 
 
-def _grid(shape: tuple[int, ...]) -> list[Array]:
+def _grid(shape: tuple[int, ...]) -> list[Any]:
     return list(np.indices(shape, sparse=True))
 
 
@@ -65,7 +65,8 @@ class Gather(Movement, onnx="Gather"):
         lead = [
             g.reshape(g.shape + (1,) * (indices.ndim - shared)) for g in _grid(x.shape[:shared])
         ]
-        picked = np.moveaxis(x, axis, shared)[*lead, _wrapped(indices, x.shape[axis]), ...]
+        index: list[Any] = [*lead, _wrapped(indices, x.shape[axis]), ...]
+        picked = np.moveaxis(x, axis, shared)[*index]
         between = range(indices.ndim, indices.ndim + axis - shared)
         return np.moveaxis(picked, between, range(shared, axis))
 
@@ -120,7 +121,7 @@ class GatherD(Movement, onnx=Onnx("GatherElements", 11)):
     def kernel(self, x: Array, indices: Array) -> Array:
         index = _grid(indices.shape)
         index[self.axis] = _wrapped(indices, x.shape[self.axis])
-        return x[*index]
+        return np.asarray(x[*index])
 
     def batch(self, x: Batched, indices: Batched) -> Batched:
         size, gather = batch_size(x, indices), GatherD(axis=axis_index(self.axis, x.rank) + 1)
@@ -144,7 +145,7 @@ def _tuple_length(x: TensorType, indices: TensorType, skipped: int = 0) -> int |
     return length
 
 
-def _columns(x: Array, indices: Array, skipped: int = 0) -> list[Array]:
+def _columns(x: Array, indices: Array, skipped: int = 0) -> list[Any]:
     return [_wrapped(indices[..., k], x.shape[skipped + k]) for k in range(indices.shape[-1])]
 
 
@@ -198,7 +199,7 @@ class Scattering(Op, family=True):
         same_dtype(x, updates)
         return x.broaden()
 
-    def scattered(self, x: Array, index: list[Array], updates: Array) -> Array:
+    def scattered(self, x: Array, index: list[Any], updates: Array) -> Array:
         result = loops.copy(x)
         if self.reduction == "none":
             result[*index, ...] = updates

@@ -108,7 +108,7 @@ class Split(Movement, onnx=Onnx("Split", moved=(Moved("split", 1, 13),))):
         axis = axis_index(self.axis, x.ndim)
         sizes = self.sizes(x.shape[axis], None if split is None else listed(split))
         before = (slice(None),) * axis
-        return tuple(x[*before, a:b] for a, b in pairwise(accumulate(sizes, initial=0)))  # type: ignore[misc]
+        return tuple(x[*before, a:b] for a, b in pairwise(accumulate(sizes, initial=0)))
 
     def batch(self, x: Batched, split: Batched | None = None) -> tuple[Batched, ...]:
         parts = self.replace(axis=x.physical(self.axis)).multi(x.value, *shared(split))
@@ -184,7 +184,7 @@ class StridedSliceOnnx(Movement, onnx=Onnx("Slice", moved=_SLICE_SETTINGS)):
 
     def kernel(self, x: Array, *settings: Array | None) -> Array:
         given: list[Any] = [None if s is None else listed(s) for s in settings]
-        index = [slice(None)] * x.ndim
+        index: list[Any] = [slice(None)] * x.ndim
         for axis, (start, end, step) in self.ranges(x.ndim, *given).items():
             first, length = slice_extent(x.shape[axis], start, end, step)
             assert first is not None
@@ -266,17 +266,17 @@ class Pad(Movement, onnx=Onnx("Pad", moved=_PAD_SETTINGS)):
         )
         shape = [dim + sum(width) for dim, width in zip(x.shape, widths, strict=True)]
         require_memory(int(np.prod(shape, dtype=float)) * x.itemsize, "its result")
-        kept = [
+        kept: list[Any] = [
             slice(max(-a, 0), max(n + min(b, 0), 0))
             for n, (a, b) in zip(x.shape, widths, strict=True)
         ]
         x = x[*kept, ...]
         if self.mode != "constant":
             grown = [(max(head, 0), max(tail, 0)) for head, tail in widths]
-            return np.pad(x, grown, self.mode) if x.ndim else x  # type: ignore[call-overload,no-any-return]
+            return np.pad(x, grown, self.mode) if x.ndim else x  # type: ignore[call-overload]
         blank = "" if x.dtype == STRING else 0
         result = np.full(shape, blank if fill is None or not fill.size else fill.flat[0], x.dtype)
-        inside = [
+        inside: list[Any] = [
             slice(max(a, 0), max(a, 0) + n) for n, (a, _) in zip(x.shape, widths, strict=True)
         ]
         if x.size:

@@ -1,6 +1,6 @@
 """Mathematical functions of one operand."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any, ClassVar
 
 import numpy as np
@@ -68,10 +68,10 @@ class Analytic(Unary, family=True):
     """Names a loop or a NumPy function. Integers go through float64 and are truncated."""
 
     dtypes: ClassVar[Collection[DType]] = NUMBERS
-    function: ClassVar[Callable[[Array], Any]]
+    function: ClassVar[np.ufunc]
 
     def formula(self, x: Array) -> Any:
-        return type(self).function(x)
+        return self.function(x)
 
     def kernel(self, x: Array) -> Array:
         if x.dtype in INTEGERS:

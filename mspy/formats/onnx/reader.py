@@ -26,6 +26,7 @@ Message = dict[str, Any]
 Reading = tuple[Operator, dict[int, Array]]
 
 _CONSTANT_DTYPES = {"value_float": FLOAT32, "value_int": INT64, "value_string": STRING}
+_EMPTY = memoryview(b"")
 _SMALL_ATTRIBUTES = 512  # Bytes, up to which equal nodes are worth recognising.
 _FREE_EXPANSION = 200_000  # Nodes that functions may expand to, however small the file.
 
@@ -210,18 +211,18 @@ class _Reader:
         attribute = schema.ATTRIBUTE.decode(message)
         field = schema.ATTRIBUTE_FIELDS.get(attribute.get("type", 0))
         field = field or next((f for f in schema.ATTRIBUTE_FIELDS.values() if f in attribute), "")
-        value = attribute.get(field)
+        value: Any = attribute.get(field)
         if field in ("g", "graphs") and scope is not None:
             inner = [
                 self.graph(graph, scope)
-                for graph in ([value or b""] if field == "g" else value or ())
+                for graph in ([value or _EMPTY] if field == "g" else value or ())
             ]
             subgraphs += inner
             value = inner[0].graph if field == "g" else tuple(each.graph for each in inner)
         elif field in ("t", "sparse_tensor"):
-            value = (self.tensors.read if field == "t" else self.tensors.read_sparse)(value or b"")[
-                1
-            ]
+            value = (self.tensors.read if field == "t" else self.tensors.read_sparse)(
+                value or _EMPTY
+            )[1]
         elif field.endswith("s") and field != "s":
             value = tuple(value.tolist() if isinstance(value, np.ndarray) else value or ())
         elif value is None:  # Some writers leave out a value that is zero.
@@ -247,7 +248,8 @@ class _Reader:
             declared = (onnx_operators(domain) if domain else self.native).get(op_type)
             captures = close_over(subgraphs)
             opset = scope.opsets.get("", 1)
-            reading = declared and _native(declared, attributes, opset, count, len(captures))
+            if declared is not None:
+                reading = _native(declared, attributes, opset, count, len(captures))
             if reading is None:
                 read = {
                     name: value for inner in subgraphs for name, value in inner.captures.items()

@@ -113,13 +113,13 @@ class TensorReader:
             try:
                 self._files[location] = map_file(path, "weights file")
             except FileError as error:
-                error.hint = (
-                    f"the model keeps its weights in `{location}`: copy that file beside it"
-                )
+                error.hint = f"copy `{location}`, which holds the weights, beside the model"
                 raise
         data = self._files[location]
         needed = -(
-            -math.prod(tensor.get("dims", ())) * PACKED_BITS.get(code_of(dtype), 8 * dtype.itemsize) // 8
+            -math.prod(tensor.get("dims", ()))
+            * PACKED_BITS.get(code_of(dtype), 8 * dtype.itemsize)
+            // 8
         )
         try:
             start, length = int(where.get("offset", 0)), int(where.get("length", needed)) or needed
