@@ -13,7 +13,7 @@
 
 /* A pool's state is one word: the job's serial number, whether it is open, and who is inside. */
 enum { INSIDE = 0xffff, OPEN = 0x10000, SERIAL_SHIFT = 17 };
-enum { SPINS_PER_YIELD = 256, PATIENCE_NS = 1000000, STACK_BYTES = 1 << 21 };
+enum { SPIN_NS = 200000, PATIENCE_NS = 1000000, STACK_BYTES = 1 << 21 };
 
 typedef struct {
     ms_pool *pool;
@@ -24,8 +24,7 @@ struct ms_pool {
     alignas(MS_CACHE_LINE) _Atomic uint64_t state;
     ms_job *job;
     void *context;
-    alignas(MS_CACHE_LINE) atomic_bool in_use;
-    atomic_size_t sleepers;
+    alignas(MS_CACHE_LINE) atomic_size_t sleepers;
     pthread_mutex_t lock;
     pthread_cond_t wake;
     size_t asked, threads;
@@ -42,16 +41,17 @@ uint64_t ms_nanoseconds(void) {
     return (uint64_t)now.tv_sec * 1000000000u + (uint64_t)now.tv_nsec;
 }
 
-/* One turn of a wait. Yielding now and then lets the awaited thread run on a crowded machine. */
-static bool relax(unsigned *spins) {
+/* One turn of a wait that began at `since`; gives its length so far. A yield can cost a whole time
+ * slice on a busy machine, so only a long wait yields, in case the awaited thread needs this CPU. */
+static uint64_t relax(uint64_t since) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
     __asm__ volatile("yield");
 #endif
-    const bool yields = ++*spins % SPINS_PER_YIELD == 0;
-    if (yields) sched_yield();
-    return yields;
+    const uint64_t waited = ms_nanoseconds() - since;
+    if (waited > SPIN_NS) sched_yield();
+    return waited;
 }
 
 static bool invites(uint64_t state, uint64_t last_serial) {
@@ -68,18 +68,14 @@ static void doze(ms_pool *pool, uint64_t last_serial) {
 
 /* Waits for a job that this worker has not seen, enters it and returns its serial number. */
 static uint64_t enter(ms_pool *pool, uint64_t last_serial) {
-    uint64_t deadline = 0;
-    for (unsigned spins = 0;;) {
+    for (uint64_t since = ms_nanoseconds();;) {
         uint64_t state = pool->state;
         if (invites(state, last_serial) &&
             atomic_compare_exchange_weak(&pool->state, &state, state + 1))
             return state >> SERIAL_SHIFT;
-        if (!relax(&spins)) continue;
-        const uint64_t now = ms_nanoseconds();
-        if (!deadline) deadline = now + PATIENCE_NS;
-        if (now > deadline || !pool->in_use) {
+        if (relax(since) > PATIENCE_NS) {
             doze(pool, last_serial);
-            deadline = 0;
+            since = ms_nanoseconds();
         }
     }
 }
@@ -142,14 +138,11 @@ ms_pool *ms_pool_acquire(size_t threads) {
     ms_pool *pool = idle_pools[threads];
     if (pool) idle_pools[threads] = pool->next_idle;
     unlock_idle();
-    if (!pool && !(pool = new_pool(threads))) return NULL;
-    pool->in_use = true;
-    return pool;
+    return pool ? pool : new_pool(threads);
 }
 
 void ms_pool_release(ms_pool *pool) {
     if (!pool) return;
-    pool->in_use = false;
     lock_idle();
     pool->next_idle = idle_pools[pool->asked];
     idle_pools[pool->asked] = pool;
@@ -169,5 +162,5 @@ void ms_pool_run(ms_pool *pool, ms_job *job, void *context) {
     }
     job(context, 0);
     pool->state -= OPEN;
-    for (unsigned spins = 0; pool->state & INSIDE;) relax(&spins);
+    for (const uint64_t since = ms_nanoseconds(); pool->state & INSIDE;) relax(since);
 }

@@ -1,4 +1,4 @@
-/* Worker threads that outlive a run. They spin between a run's launches and sleep between runs. */
+/* Worker threads that outlive a run. They spin for a millisecond after each job, and then sleep. */
 #ifndef MS_POOL_H
 #define MS_POOL_H
 

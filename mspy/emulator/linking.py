@@ -12,7 +12,6 @@ from mspy.support.limits import MAX_ELEMENTS, require_memory
 from mspy.tbe import Kernel, Tensor, read_kernel
 
 ARENA: Final = FIRST_FREE_BASE  # The inputs follow it, and then the outputs.
-_DTYPE_NAMES: Final = frozenset(NATIVE.names)
 
 
 class Linked(NamedTuple):
@@ -173,7 +172,7 @@ def _same(first: Array | None, second: Array | None) -> bool:
 
 
 def _check_port(port: Port) -> None:
-    if port.dtype not in _DTYPE_NAMES:
+    if port.dtype not in NATIVE.names:
         raise damaged(f"`{port.name}` has the dtype `{port.dtype}`, which the emulator lacks")
     if math.prod(filter(None, port.shape)) > MAX_ELEMENTS:
         raise damaged(f"no array can have the shape of `{port.name}`")
