@@ -8,6 +8,7 @@ from helpers import laws
 from helpers.calls import all_calls
 
 from mspy.ir import symbol
+from mspy.primitives.collectives import Collective
 from mspy.primitives.foreign import Foreign
 from mspy.primitives.randomness import Random
 from mspy.primitives.registry import operators
@@ -24,7 +25,9 @@ def rng():
 
 def test_every_tensor_operator_has_a_sample_call():
     ours = [op for op in operators().values() if op.__module__.startswith("mspy.")]
-    wanted = {op for op in ours if op.tensors_only and not issubclass(op, Random | Foreign)}
+    wanted = {
+        op for op in ours if op.tensors_only and not issubclass(op, Collective | Random | Foreign)
+    }
     assert not {op.__name__ for op in wanted - {type(call.op) for call in CALLS}}
 
 
