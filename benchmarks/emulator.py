@@ -13,7 +13,8 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime as ort
-from threadpoolctl import threadpool_limits
+from harness import ONNX_MODELS, corpus, corpus_inputs, geometric_mean, machine, print_table
+from threadpoolctl import ThreadpoolController
 
 import mspy
 from mspy.device import to_device
@@ -22,10 +23,7 @@ from mspy.emulator.single import kernel_executable
 from mspy.tbe import kernel_json
 
 THREADS = 2
-MODELS = [
-    *("resnet50", "mobilenet_v2", "vit", "minilm", "bert"),
-    *("distilgpt2", "distilgpt2_dynamo", "t5_encoder", "whisper_encoder"),
-]
+MODELS = [*ONNX_MODELS, "mobilenet_v2", "whisper_encoder"]
 BATCHED = ["resnet50", "minilm"]
 # BERT-base on 128 tokens: batch, M, K, N.
 PRODUCTS = [
@@ -52,7 +50,7 @@ def wait_for_idle_threads():
             return
 
 
-def interleaved(calls, rounds, seconds):
+def in_turns(calls, rounds, seconds):
     """Each call's median time. They take turns, and each turn begins with an untimed call."""
     times = [[] for _ in calls]
     for _ in range(rounds):
@@ -66,44 +64,34 @@ def interleaved(calls, rounds, seconds):
     return [statistics.median(taken) for taken in times]
 
 
-def print_row(*cells):
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def print_head(*titles):
-    print()
-    print_row(*titles)
-    print("|---" * len(titles) + "|")
-
-
-def model_file(name, suffix):
-    return Path(os.environ.get("MSPY_CORPUS", "corpus")) / "onnx" / f"{name}.{suffix}"
-
-
 def compiled(name, batch=1):
-    with np.load(model_file(name, "inputs.npz")) as arrays:
-        inputs = {key: np.concatenate([array] * batch) for key, array in arrays.items()}
+    inputs = {key: np.concatenate([array] * batch) for key, array in corpus_inputs(name).items()}
     shapes = {key: array.shape for key, array in inputs.items()}
-    return mspy.compile(mspy.load(model_file(name, "onnx")), input_shape=shapes), inputs
+    return mspy.compile(mspy.load(corpus(f"onnx/{name}.onnx")), input_shape=shapes), inputs
 
 
-def time_models(names):
-    print_head("Model", "mspy, ms", "onnxruntime, ms", "Ratio", "Relative distance")
+def time_model(name):
+    """The emulator's seconds, onnxruntime's, and the distance between their results."""
     options = ort.SessionOptions()
     options.intra_op_num_threads = THREADS
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
-    ratios = {}
-    for name in names:
-        program, inputs = compiled(name)
-        session = ort.InferenceSession(model_file(name, "onnx"), options)
-        calls = partial(program.run, inputs, threads=THREADS), partial(session.run, None, inputs)
-        ours, theirs = interleaved(calls, rounds=5, seconds=0.25)
-        emulated, exact = next(iter(calls[0]().values())), calls[1]()[0]
-        distance = np.linalg.norm(emulated - exact) / np.linalg.norm(exact)
-        ratios[name] = ours / theirs
-        times = (f"{1e3 * seconds:.1f}" for seconds in (ours, theirs))
-        print_row(name, *times, f"{ratios[name]:.2f}", f"{distance:.2g}")
-    print_row("Geometric mean", "", "", f"{statistics.geometric_mean(ratios.values()):.2f}", "")
+    program, inputs = compiled(name)
+    session = ort.InferenceSession(corpus(f"onnx/{name}.onnx"), options)
+    calls = partial(program.run, inputs, threads=THREADS), partial(session.run, None, inputs)
+    emulated, exact = next(iter(calls[0]().values())), calls[1]()[0]
+    distance = np.linalg.norm(emulated - exact) / np.linalg.norm(exact)
+    return *in_turns(calls, rounds=7, seconds=0.15), distance
+
+
+def time_models(names):
+    results = {name: time_model(name) for name in names}
+    ratios = {name: ours / theirs for name, (ours, theirs, _) in results.items()}
+    rows = [
+        (name, f"{1e3 * ours:.1f}", f"{1e3 * theirs:.1f}", f"{ratios[name]:.2f}", f"{distance:.2g}")
+        for name, (ours, theirs, distance) in results.items()
+    ]
+    rows.append(("Geometric mean", "", "", f"{geometric_mean(ratios.values()):.2f}", ""))
+    print_table(["Model", "mspy, ms", "onnxruntime, ms", "Ratio", "Relative distance"], rows)
     return ratios
 
 
@@ -127,41 +115,45 @@ def cube_cases():
         yield label, kernel, (1, side * side, inputs * taps * taps, outputs)
 
 
-def time_cube():
-    print_head(
-        "Shape",
-        *(
-            f"{side} on {threads}, GFLOP/s"
-            for threads in (1, THREADS)
-            for side in ("Cube", "sgemm")
-        ),
-        *(f"Cube over sgemm on {threads}" for threads in (1, THREADS)),
-        f"Cube on {THREADS} over 1",
-    )
+def cube_rows():
     normal = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
+    (blas,) = ThreadpoolController().select(user_api="blas").lib_controllers
+
+    def sgemm(a, b, y, threads):
+        blas.set_num_threads(threads)
+        np.matmul(a, b, out=y)
+
     for label, kernel, (batch, m, k, n) in cube_cases():
         executable = kernel_executable(kernel_json(kernel))
         inputs = [to_device(normal(x["shape"]), x["format"], dtype="f2") for x in kernel["inputs"]]
-        a, b, y = normal((batch, m, k)), normal((batch, k, n)), normal((batch, m, n))
-        rates = []
-        for threads in (1, THREADS):
-            calls = partial(executable.run, inputs, threads), partial(np.matmul, a, b, out=y)
-            with threadpool_limits(threads):
-                times = interleaved(calls, rounds=3, seconds=0.04)
-            rates += [2e-9 * batch * m * k * n / seconds for seconds in times]
+        matrices = normal((batch, m, k)), normal((batch, k, n)), normal((batch, m, n))
+        sides = partial(executable.run, inputs), partial(sgemm, *matrices)
+        calls = [partial(side, threads) for threads in (1, THREADS) for side in sides]
+        times = in_turns(calls, rounds=9, seconds=0.015)
+        rates = [2e-9 * batch * m * k * n / seconds for seconds in times]
         ratios = rates[0] / rates[1], rates[2] / rates[3], rates[2] / rates[0]
-        print_row(label, *(f"{rate:.0f}" for rate in rates), *(f"{ratio:.2f}" for ratio in ratios))
+        yield label, *(f"{rate:.0f}" for rate in rates), *(f"{ratio:.2f}" for ratio in ratios)
 
 
-def time_batches(names):
-    print_head("Model", "Batch 1, ms", "Batch 10, ms", "Ratio", "Arena at 1, MB", "At 10", "Ratio")
-    for name in names:
-        pairs = compiled(name), compiled(name, batch=10)
-        calls = [partial(program.run, inputs, threads=THREADS) for program, inputs in pairs]
-        one, ten = interleaved(calls, rounds=3, seconds=0.3)
-        small, large = (program.arena_bytes / 1e6 for program, _ in pairs)
-        times = f"{1e3 * one:.1f}", f"{1e3 * ten:.1f}", f"{ten / one:.1f}"
-        print_row(name, *times, f"{small:.1f}", f"{large:.1f}", f"{large / small:.1f}")
+def time_cube():
+    counts = 1, THREADS
+    rates = [f"{side} on {threads}, GFLOP/s" for threads in counts for side in ("Cube", "sgemm")]
+    ratios = [f"Cube over sgemm on {threads}" for threads in counts]
+    print_table(["Shape", *rates, *ratios, f"Cube on {THREADS} over 1"], cube_rows())
+
+
+def batch_row(name):
+    pairs = compiled(name), compiled(name, batch=10)
+    calls = [partial(program.run, inputs, threads=THREADS) for program, inputs in pairs]
+    one, ten = in_turns(calls, rounds=5, seconds=0.3)
+    small, large = (program.arena_bytes / 1e6 for program, _ in pairs)
+    figures = 1e3 * one, 1e3 * ten, ten / one, small, large, large / small
+    return name, *(f"{figure:.1f}" for figure in figures)
+
+
+def time_batches():
+    header = ["Model", "Batch 1, ms", "Batch 10, ms", "Ratio", "Arena at 1, MB", "At 10", "Ratio"]
+    print_table(header, map(batch_row, BATCHED))
 
 
 def draw(ratios, path):
@@ -187,7 +179,7 @@ def main():
     args = parser.parse_args()
     names = [part for part in args.parts if part not in ("models", "cube", "batch")]
     isa = os.environ.get("MSPY_ISA", instruction_sets()[0])
-    print(f"mspy on {isa}, onnxruntime {ort.__version__}, NumPy {np.__version__}")
+    print(f"{machine()}, {isa}, onnxruntime {ort.__version__}, NumPy {np.__version__}")
     if names or "models" in args.parts:
         ratios = time_models(names or MODELS)
         if args.chart:
@@ -195,7 +187,7 @@ def main():
     if "cube" in args.parts:
         time_cube()
     if "batch" in args.parts:
-        time_batches(BATCHED)
+        time_batches()
 
 
 if __name__ == "__main__":
