@@ -146,7 +146,7 @@ def batch_row(name):
     pairs = compiled(name), compiled(name, batch=10)
     calls = [partial(program.run, inputs, threads=THREADS) for program, inputs in pairs]
     one, ten = in_turns(calls, rounds=5, seconds=0.3)
-    small, large = (program.arena_bytes / 1e6 for program, _ in pairs)
+    small, large = (program.executable().manifest.arena_bytes / 1e6 for program, _ in pairs)
     figures = 1e3 * one, 1e3 * ten, ten / one, small, large, large / small
     return name, *(f"{figure:.1f}" for figure in figures)
 

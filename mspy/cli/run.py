@@ -54,6 +54,12 @@ def command(
     seconds = time.perf_counter() - started
     if outputs is not None:
         save_arrays(outputs, results)
+    if profile:
+        from mspy.cli.profile import show_profile
+
+        # A second run, since the first also pays for paging the weights in.
+        show_profile(program.profile(given, threads)[1])
+        console.say()
     console.table(_described(*pair) for pair in results.items())
     console.note(f"ran in {seconds:.2f} s" + (f", and wrote {outputs}" if outputs else ""))
 
