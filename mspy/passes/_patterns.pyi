@@ -1,0 +1,29 @@
+from typing import final
+
+from mspy.ir import Operator
+
+@final
+class Constant:
+    """Matches a constant, and binds it if it has a name. With `near`, only that one number."""
+
+    def __init__(self, name: str = "", *, near: float | None = None) -> None: ...
+
+@final
+class Pattern:
+    """Matches a node whose operator is one of `kinds`, and whose first inputs match `operands`.
+
+    An operand that is a string binds any value to that name, and must be the same value wherever
+    the name recurs. An inner pattern matches a first output that nothing else reads, unless it is
+    `shared`, and binds its node to `name`. With `commutes`, two operands match in either order.
+    """
+
+    kinds: type[Operator] | tuple[type[Operator], ...]
+
+    def __init__(
+        self,
+        kinds: type[Operator] | tuple[type[Operator], ...],
+        *operands: str | Constant | Pattern,
+        name: str = "",
+        shared: bool = False,
+        commutes: bool = False,
+    ) -> None: ...

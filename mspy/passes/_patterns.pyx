@@ -1,0 +1,91 @@
+"""Patterns over a node and its producers. The stub beside this file documents the interface."""
+
+cimport cython
+
+from mspy.ir._graph cimport Node, Value
+
+
+@cython.final
+cdef class Constant:
+    cdef readonly str name
+    cdef readonly object near
+
+    def __init__(self, str name="", *, near=None):
+        self.name, self.near = name, near
+
+    cdef bint accepts(self, Value value) except -1:
+        if value.constant is None:
+            return False
+        if self.near is None:
+            return True
+        if value.constant.size != 1 or value.constant.dtype.kind not in "fiuV":
+            return False
+        written = value.constant.dtype.type(self.near) if value.constant.itemsize == 2 else self.near
+        return abs(float(value.constant.item()) - float(written)) <= 1e-6 * abs(self.near)
+
+
+@cython.final
+cdef class Pattern:
+    def __init__(self, kinds, *operands, str name="", bint shared=False, bint commutes=False):
+        self.kinds, self.operands, self.name = kinds, operands, name
+        self.shared, self.commutes = shared, commutes
+
+    cdef object apply(self, Node node, function, site):
+        """The first result that `function` gives for any way in which the node matches."""
+        return match_operands(self, node, None, None, function, site)
+
+
+# `goals` (operand, value, rest) and `bound` (name, match, rest) are linked lists, so that
+# backtracking has nothing to undo. The recursion is as deep as the pattern, whatever the graph.
+cdef object match_operands(Pattern pattern, Node node, tuple goals, tuple bound, function, site):
+    cdef tuple inputs = node.inputs, operands = pattern.operands, more = goals
+    cdef Py_ssize_t position
+    if len(inputs) < len(operands) or (pattern.commutes and len(inputs) != 2):
+        return None
+    for position in reversed(range(len(operands))):
+        more = (operands[position], inputs[position], more)
+    result = solve(more, bound, function, site)
+    if result is None and pattern.commutes:
+        more = (operands[0], inputs[1], (operands[1], inputs[0], goals))
+        return solve(more, bound, function, site)
+    return result
+
+
+cdef object solve(tuple goals, tuple bound, function, site):
+    cdef Value value
+    cdef Pattern inner
+    cdef dict named
+    while goals is not None:
+        operand, value, goals = goals
+        if value is None:
+            return None
+        if type(operand) is Pattern:
+            inner = operand
+            if value.producer is None or value.index or not (inner.shared or len(value._uses) == 1):
+                return None
+            if not isinstance(value.producer.op, inner.kinds):
+                return None
+            if inner.name:
+                bound = (inner.name, value.producer, bound)
+            return match_operands(inner, value.producer, goals, bound, function, site)
+        if type(operand) is Constant:
+            if not (<Constant>operand).accepts(value):
+                return None
+            operand = (<Constant>operand).name
+        if operand:
+            earlier = lookup(bound, operand)
+            if earlier is None:
+                bound = (operand, value, bound)
+            elif earlier is not value:
+                return None
+    named = {}
+    while bound is not None:
+        name, found, bound = bound
+        named[name] = found
+    return function(site, **named)
+
+
+cdef object lookup(tuple bound, str name):
+    while bound is not None and bound[0] != name:
+        bound = bound[2]
+    return None if bound is None else bound[1]

@@ -1,0 +1,68 @@
+"""Declaring rewrite rules, and running a set of them over a graph.
+
+A rule is a pattern and a function. The function gets the `Site` and what the pattern bound, calls
+operators to emit nodes, and gives what replaces the root's outputs, or None to decline. It holds
+only the mathematics: the walk looks after other users, graph outputs, names, origins and types.
+"""
+
+from collections.abc import Callable, Iterable
+from types import ModuleType
+from typing import NamedTuple, TypeAlias
+
+from mspy.ir import Graph, Operator, Value
+from mspy.passes._patterns import Constant, Pattern
+from mspy.passes._rewriter import Site
+from mspy.passes.folding import Folder
+from mspy.passes.inference import InputShapes, infer, typed
+from mspy.passes.state import freeze_parameters
+from mspy.support.memory import collector_paused
+
+__all__ = ["Constant", "Pattern", "Replacement", "Rule", "Rules", "Site", "rewrite", "rule"]
+
+# One value for each output. None among them stands for an output that nothing reads.
+Replacement: TypeAlias = Value | tuple[Value | None, ...] | None
+
+
+class Rule(NamedTuple):
+    patterns: tuple[Pattern, ...]
+    function: Callable[..., Replacement]
+
+
+def rule(*patterns: Pattern) -> Callable[[Callable[..., Replacement]], Rule]:
+    """Declares a rule that is tried wherever one of the patterns matches."""
+    return lambda function: Rule(patterns, function)
+
+
+class Rules:
+    """Rules, given singly or by the module, and tried in that order."""
+
+    def __init__(self, *members: Rule | ModuleType) -> None:
+        self.members: list[Rule] = []
+        for member in members:
+            listed: Iterable[object] = (
+                [member] if isinstance(member, Rule) else vars(member).values()
+            )
+            self.members += (each for each in listed if isinstance(each, Rule))
+
+    def rooted_at(self, kind: type[Operator]) -> list[tuple[Pattern, Callable[..., Replacement]]]:
+        return [
+            (pattern, function)
+            for patterns, function in self.members
+            for pattern in patterns
+            if issubclass(kind, pattern.kinds)
+        ]
+
+
+def working_copy(graph: Graph, input_shape: InputShapes | None = None) -> Graph:
+    """A typed copy that a pass may edit."""
+    with collector_paused():
+        graph = infer(graph, input_shape) if input_shape else typed(graph).copy()
+        freeze_parameters(graph)
+        return typed(graph)
+
+
+def rewrite(graph: Graph, rules: Rules, folder: Folder) -> Graph:
+    """Fold, merge, prune and apply the rules to a typed graph, in place, to a fixed point."""
+    with collector_paused():
+        Site(graph, rules, folder).run()
+    return graph

@@ -1,0 +1,127 @@
+"""Chains of Reshape, Flatten, Squeeze, Unsqueeze and Transpose."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from mspy.ir import Node, Shape, Value, dims
+from mspy.passes.rewriting import Pattern, Replacement, Site, rule
+from mspy.passes.rules import views
+from mspy.passes.rules.facts import items_of, operands, same_shape, shape_of
+from mspy.primitives.shape import (
+    ExpandDims,
+    Flatten,
+    Reshape,
+    Reshaping,
+    Squeeze,
+    Transpose,
+    reshape_target,
+)
+
+_LONGEST_CHAIN = 6  # A longer one has been shortened, where it can be, by the time it is reached.
+
+
+def reshaped(x: Value, shape: Shape, like: Node | None = None) -> Value | None:
+    """The elements of `x` in another shape, in at most one node and with no shape computed.
+
+    `like` is a node that gives this shape, whose target may serve where no constant can.
+    """
+    if x.shape == shape:
+        return x
+    if (target := reshape_target(x.shape, shape)) is not None:
+        return Reshape()(x, target)
+    if axes := _unit_axes(shape, x.shape):
+        return ExpandDims()(x, axes)
+    if axes := _unit_axes(x.shape, shape):
+        return Squeeze()(x, axes)
+    for axis in range(x.rank + 1) if len(shape) == 2 else ():
+        if shape == (dims.product(x.shape[:axis]), dims.product(x.shape[axis:])):
+            return Flatten(axis=axis)(x)
+    if like is None or not isinstance(like.op, Reshape):
+        return None
+    given = operands(like)[1]
+    items = items_of(given)
+    # A 0 in the target would copy a dim of the new input.
+    if items is None or not (like.op.allowzero or all(dims.known_unequal(n, 0) for n in items)):
+        return None
+    return like.op(x, given)
+
+
+def _unit_axes(longer: Shape, shorter: Shape) -> list[int] | None:
+    """The axes of 1 by which two shapes differ, if they differ in nothing else."""
+    rest, axes = list(shorter), []
+    for axis, dim in enumerate(longer):
+        if rest and rest[0] == dim:
+            del rest[0]
+        elif dim == 1:
+            axes.append(axis)
+        else:
+            return None
+    return None if rest else axes
+
+
+def _is_step(node: Node) -> bool:
+    if not isinstance(node.op, Reshaping | Transpose) or getattr(node.op, "dst_format", None):
+        return False
+    before, after = shape_of(node.inputs[0]), shape_of(node.output)
+    return before is not None and after is not None and 0 not in before
+
+
+def _chains(last: Node) -> Iterator[list[Node]]:
+    """The chains that end in a node, the longest first."""
+    chain: list[Node] = []
+    node: Node | None = last
+    while node is not None and len(chain) < _LONGEST_CHAIN and _is_step(node):
+        chain.insert(0, node)
+        node = operands(node)[0].producer
+    return (chain[start:] for start in range(len(chain)))
+
+
+def _view_of(chain: list[Node]) -> views.View | None:
+    view: views.View | None = views.whole(operands(chain[0])[0].shape)
+    for node in chain:
+        if view is not None and isinstance(node.op, Transpose):
+            shape = operands(node)[0].shape
+            view = views.transposed(view, shape, node.op.order(len(shape)))
+    return view
+
+
+def _permuted(x: Value, steps: views.Permutation, last: Node) -> Value | None:
+    y = reshaped(x, steps.shape)
+    return y and reshaped(Transpose(perm=steps.order)(y), last.output.shape, last)
+
+
+@rule(Pattern(Reshaping, "x"))
+def drop_reshape_to_same_shape(at: Site, x: Value) -> Replacement:
+    return x if same_shape(x, at.output) else None
+
+
+@rule(Pattern(Transpose, Pattern(Transpose, "x", name="inner", shared=True)))
+def merge_transposes(at: Site, x: Value, inner: Node) -> Replacement:
+    assert isinstance(inner.op, Transpose)
+    rank = len(at.op.perm or inner.op.perm or shape_of(x) or ())
+    if not rank or at.op.dst_format or inner.op.dst_format:
+        return None
+    order = tuple(inner.op.order(rank)[axis] for axis in at.op.order(rank))
+    return x if order == tuple(range(rank)) else Transpose(perm=order)(x)
+
+
+@rule(Pattern((Reshaping, Transpose)))
+def shorten_layout_chain(at: Site) -> Replacement:
+    for chain in _chains(at.node):
+        transposes = [node for node in chain if isinstance(node.op, Transpose)]
+        if (len(chain) == 1 and not transposes) or (view := _view_of(chain)) is None:
+            continue
+        x, shape = operands(chain[0])[0], at.output.shape
+        if len(view) <= 1:
+            if result := reshaped(x, shape, at.node):
+                return result
+            continue
+        # The nodes from the last shared value on go away. Data must not move more often than now.
+        shared = [i + 1 for i, node in enumerate(chain[:-1]) if node.output.use_count > 1]
+        gone = chain[max(shared, default=0) :]
+        moves = sum(node in transposes for node in gone)
+        for most in range(1, min(len(gone) + (moves > 1), 4)) if moves else ():
+            for steps in views.permutations(view, x.shape, shape):
+                if result := at.attempt(partial(_permuted, x, steps, at.node), most):
+                    return result
+    return None
