@@ -160,3 +160,24 @@ def test_a_kernel_that_contradicts_itself_is_refused(edit, message):
     description["attrs"] |= edit
     with pytest.raises(FileError, match=message):
         cube.executable_for(description)[0].prepare()
+
+
+@pytest.mark.parametrize("turn", [lambda forward: forward, transposed], ids=["forward", "backward"])
+def test_extreme_spacing_is_run_or_refused(turn):
+    """The shapes fit together, so only the binder's own limits stand before the routine."""
+    random, ran = np.random.default_rng(0), 0
+    for _ in range(60):
+        stride, dilation, before = random.choice([1, 2, 3, 1000, 2**24], (3, 2)).tolist()
+        description = cube.convolution((1, 3, 4, 4), (5, 3, 2, 2))
+        after = np.multiply(stride, 2) + dilation - before - 3
+        pads = np.column_stack([before, after]).ravel().tolist()
+        description["attrs"] = cube.window_attrs(stride, pads, dilation, 1)
+        try:
+            executable, _ = cube.executable_for(turn(description))
+            ones = [np.ones(item.shape, item.dtype) for item in executable.manifest.inputs]
+            (y,) = executable.run(ones, 2)
+        except FileError:
+            continue
+        ran += 1
+        assert np.isin(y, range(21)).all()
+    assert ran > 10

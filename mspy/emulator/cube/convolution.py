@@ -6,7 +6,6 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from mspy.device import Format, groups_per_pack
-from mspy.emulator.binding import Context, Launch, binds
 from mspy.emulator.cube.geometry import (
     LANES,
     UNIT_AXIS,
@@ -19,11 +18,12 @@ from mspy.emulator.cube.geometry import (
     Window,
     ceil_div,
 )
-from mspy.emulator.cube.product import launch_product
+from mspy.emulator.cube.product import binds_product
 from mspy.ir.dtypes import FLOATS, Array
-from mspy.tbe import Kernel, Node, Tensor
+from mspy.tbe import Node, Tensor
 
 _MOST_SPACING: Final = 2**24  # Of a stride, dilation or pad, so that no offset can overflow.
+_MOST_PHASES: Final = 2**16
 
 
 class _Sliding(NamedTuple):
@@ -69,15 +69,13 @@ class _Filter(NamedTuple):
     pack_stride: int
 
 
-@binds("Conv2D")
-def bind_convolution(kernel: Kernel, context: Context) -> list[Launch]:
-    node = next(node for node in kernel.nodes if node.type == "Conv2D")
-    return launch_product(kernel, node, context, _forward(node, node.input(1)))
+@binds_product("Conv2D")
+def describe_convolution(node: Node) -> Product:
+    return _forward(node, node.input(1))
 
 
-@binds("DepthwiseConv2D")
-def bind_depthwise_convolution(kernel: Kernel, context: Context) -> list[Launch]:
-    node = next(node for node in kernel.nodes if node.type == "DepthwiseConv2D")
+@binds_product("DepthwiseConv2D")
+def describe_depthwise_convolution(node: Node) -> Product:
     weight = node.input(1)
     if weight.format is not Format.C1HWNCoC0 or weight.ori_shape[:-3] != (1,):
         raise node.fault("its filter should be C1HWNCoC0, with one filter for each channel")
@@ -92,7 +90,7 @@ def bind_depthwise_convolution(kernel: Kernel, context: Context) -> list[Launch]
     if weight.dtype not in FLOATS or node.attr("offset_a", int, 0):
         raise node.fault("only floats are emulated; Conv2D with `groups` takes integers")
     product = _forward(node._replace(attrs={**node.attrs, "groups": channels}), grouped)
-    return launch_product(kernel, node, context, product._replace(b=weight))
+    return product._replace(b=weight)
 
 
 def _forward(node: Node, weight: Tensor) -> Product:
@@ -102,18 +100,18 @@ def _forward(node: Node, weight: Tensor) -> Product:
     return product._replace(bias=node.optional_input(2))
 
 
-@binds("Conv2DBackpropInput")
-def bind_transposed_convolution(kernel: Kernel, context: Context) -> list[Launch]:
-    node = next(node for node in kernel.nodes if node.type == "Conv2DBackpropInput")
+@binds_product("Conv2DBackpropInput")
+def describe_transposed_convolution(node: Node) -> Product:
     weight, x, y = node.input(0), node.input(1), node.output()
     if weight.format is not Format.FRACTAL_Z or y.format is not Format.NC1HWC0:
         raise node.fault("its filter should be FRACTAL_Z, and its result NC1HWC0")
     if node.ints("input_sizes", y.ori_shape) != y.ori_shape:
         raise node.fault("`input_sizes` is not the shape of its result")
     layout, (down, across) = _geometry(node, y, weight, x, any_size=True)
+    if min(down.stride, y.ori_shape[2]) * min(across.stride, y.ori_shape[3]) > _MOST_PHASES:
+        raise node.fault(f"its strides multiply to more than {_MOST_PHASES}")
     windows = down.backward(y.ori_shape[2]), across.backward(y.ori_shape[3])
-    product = _product(x, weight, y, layout, *windows, transposed=True)
-    return launch_product(kernel, node, context, product)
+    return _product(x, weight, y, layout, *windows, transposed=True)
 
 
 def _geometry(

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from mspy.device import Format
-from mspy.emulator.binding import Context, Launch, binds
 from mspy.emulator.cube.geometry import (
     LANES,
     UNIT_AXIS,
@@ -17,8 +16,8 @@ from mspy.emulator.cube.geometry import (
     Strides,
     ceil_div,
 )
-from mspy.emulator.cube.product import launch_product
-from mspy.tbe import Kernel, Node, Tensor
+from mspy.emulator.cube.product import binds_product
+from mspy.tbe import Node, Tensor
 
 
 class _Matrices(NamedTuple):
@@ -30,9 +29,8 @@ class _Matrices(NamedTuple):
     size: int  # Of one matrix on the device.
 
 
-@binds("MatMul", "MatMulV2", "BatchMatMul", "BatchMatMulV2")
-def bind_matmul(kernel: Kernel, context: Context) -> list[Launch]:
-    node = next(node for node in kernel.nodes if "MatMul" in node.type)
+@binds_product("MatMul", "BatchMatMul")
+def describe_matmul(node: Node) -> Product:
     a = _matrices(node, node.input(0), node.attr("transpose_x1", bool))
     b = _matrices(node, node.input(1), node.attr("transpose_x2", bool))
     y = _matrices(node, node.output(), transposed=False)
@@ -46,7 +44,7 @@ def bind_matmul(kernel: Kernel, context: Context) -> list[Launch]:
     else:
         row_stride, panel_stride = 1, y.column_strides.tile_stride // LANES
         batch_stride = y.size // LANES
-    product = Product(
+    return Product(
         a=node.input(0),
         b=node.input(1),
         bias=node.optional_input(2),
@@ -63,7 +61,6 @@ def bind_matmul(kernel: Kernel, context: Context) -> list[Launch]:
         result_panel_stride=panel_stride,
         flops=2 * math.prod(node.output().ori_shape) * a.columns,
     )
-    return launch_product(kernel, node, context, product)
 
 
 def _matrices(node: Node, tensor: Tensor, transposed: bool) -> _Matrices:

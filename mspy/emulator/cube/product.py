@@ -1,12 +1,13 @@
 """From a product's geometry to the tables and parameters of csrc/cube/product.h."""
 
 import itertools
-from typing import Final, NamedTuple
+from collections.abc import Callable
+from typing import Final, NamedTuple, TypeAlias
 
 import numpy as np
 
 from mspy.device import Format
-from mspy.emulator.binding import Context, Launch, record
+from mspy.emulator.binding import Context, Launch, binds, record
 from mspy.emulator.cube.blocking import PACKED_DEPTH, Blocking, choose_blocking
 from mspy.emulator.cube.geometry import LANES, Axis, Product, ceil_div
 from mspy.emulator.plan import ALIGNMENT, round_up
@@ -24,10 +25,14 @@ _RESULTS: Final = {
     "float32": ("float32",),
     **dict.fromkeys(("int32", "int8", "uint8"), ("int32",)),
 }
+_MOST_BORDER: Final = 2**24  # Staged zeros.
 _HELD_BYTES: Final = 128  # Room for `held` of product.c.
 # Work is counted in multiply-adds of one vector, about a cycle each.
 _GRAIN_WORK: Final = 12_000
 _EPILOGUE_WORK: Final = 16
+
+
+Describe: TypeAlias = Callable[[Node], Product]
 
 
 class _Tables(NamedTuple):
@@ -36,11 +41,23 @@ class _Tables(NamedTuple):
     segments: Array
 
 
-def launch_product(kernel: Kernel, node: Node, context: Context, product: Product) -> list[Launch]:
+def binds_product(*types: str) -> Callable[[Describe], Describe]:
+    """Register a function that describes nodes of these types as a product."""
+
+    def register(describe: Describe) -> Describe:
+        @binds(*types)
+        def bind(kernel: Kernel, context: Context) -> list[Launch]:
+            node = next(node for node in kernel.nodes if node.type in types)
+            return [_launch(kernel, node, context, describe(node))] if node.output().size else []
+
+        return describe
+
+    return register
+
+
+def _launch(kernel: Kernel, node: Node, context: Context, product: Product) -> Launch:
     _check_operands(kernel, node, product)
     program, side_operands = epilogue(kernel, node, context)
-    if node.output().size == 0:
-        return []
     product = product.with_batch_as_rows()
     panels = product.panels
     lanes_needed = panels.a_first % LANES + panels.depth
@@ -48,6 +65,8 @@ def launch_product(kernel: Kernel, node: Node, context: Context, product: Produc
     lanes = LANES if product.lanewise else min(LANES, int(lanes_needed.max()))
     shared = not panels.a_first.any() and bool((panels.depth == panels.depth[0]).all())
     blocking = choose_blocking(product, int(planes.max()), lanes, shared)
+    if blocking.staged_floats > 2 * product.a.size + _MOST_BORDER:
+        raise node.fault("one dilated window is far larger than the whole image")
     tables = _tables(product, blocking, planes)
 
     longest = max(1, int(np.diff(tables.passes).max()))
@@ -88,9 +107,9 @@ def launch_product(kernel: Kernel, node: Node, context: Context, product: Produc
     operands = (a, b, bias or b, batch, plane_starts, *tables, *side_operands)
     unit_work = blocking.group * ((pixels + 4) * longest * deepest + pixels * _EPILOGUE_WORK)
     grain = ceil_div(_GRAIN_WORK, unit_work)
-    return [
-        Launch("product", params + program, operands, blocking.units, grain, scratch, product.flops)
-    ]
+    return Launch(
+        "product", params + program, operands, blocking.units, grain, scratch, product.flops
+    )
 
 
 def _check_operands(kernel: Kernel, node: Node, product: Product) -> None:
