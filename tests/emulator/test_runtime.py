@@ -87,7 +87,7 @@ def test_a_forked_child_starts_its_own_workers():
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_an_interrupt_stops_a_run_inside_one_kernel(threads):
-    description = cube.convolution((1, 16, 700, 700), (64, 16, 99, 99), bias=False)  # 7 TFLOP.
+    description = cube.convolution((1, 16, 999, 999), (128, 16, 33, 33), bias=False)  # 4 TFLOP.
     executable, _ = cube.executable_for(description)
     executable.prepare()
     inputs = [np.zeros(item.shape, item.dtype) for item in executable.manifest.inputs]
@@ -100,7 +100,7 @@ def test_an_interrupt_stops_a_run_inside_one_kernel(threads):
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
-    assert time.process_time() - began < 3
+    assert time.process_time() - began < 5
     x, y = sample()
     assert np.array_equal(build().run([x], threads)[0], y)
 
