@@ -1,0 +1,176 @@
+"""Convolutions over any number of spatial axes."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from mspy.ir import Array, Dim, Shape, TensorType, Value, dims
+from mspy.ir.dtypes import FLOATS
+from mspy.primitives._shapes import same_dim
+from mspy.primitives.arithmetic import Add
+from mspy.primitives.batching import Batched, NoBatchingRule, batch_size
+from mspy.primitives.composite import batch_merged
+from mspy.primitives.operands import narrowed, require_rank, same_dtype, same_shape, widened
+from mspy.primitives.products import blas_operand
+from mspy.primitives.shape import merge_leading, move_axis, reshape, reshape_array
+from mspy.primitives.sharding import Shard, Signature
+from mspy.primitives.windows import Slide, Windowed, patches
+from mspy.support.errors import ModelError
+from mspy.support.limits import require_memory
+
+_PATCH_ELEMENTS = 1 << 21  # How much of the input is unfolded at once: it should stay in cache.
+
+
+class Convolution(Windowed, family=True):
+    """Takes an (N, C, ...) input, a weight, and perhaps a bias for each output channel."""
+
+    group: int = 1
+    filter_axis: ClassVar[int]  # The weight's axis of output channels. The other has the input's.
+
+    def channels(self, weight: Shape) -> tuple[Dim, Dim]:
+        """How many channels come in, and how many go out."""
+        counts = weight[0], weight[1] * self.group  # Only axis 0 spans all groups.
+        return counts[1 - self.filter_axis], counts[self.filter_axis]
+
+    def result_shape(self, x: TensorType, weight: TensorType) -> Shape:
+        require_rank(x, 3, math.inf)
+        require_rank(weight, x.rank)
+        if self.group < 1 or dims.known_unequal(weight.shape[0] % self.group, 0):
+            raise ModelError(f"the weight {weight} does not divide into {self.group} groups")
+        given, produced = self.channels(weight.shape)
+        same_dim(x.shape[1], given)
+        kernel = same_shape(weight.shape[2:], self.kernel_shape or weight.shape[2:])
+        return (x.shape[0], produced, *(s.output for s in self.slides(x.shape[2:], kernel)))
+
+    def infer(self, x: TensorType, weight: TensorType, bias: TensorType | None = None) -> Any:
+        same_dtype(x.require(FLOATS), weight, bias)
+        shape = self.result_shape(x, weight)
+        if bias is not None:
+            same_shape(bias.shape, shape[1:2])
+        return TensorType(x.dtype, shape)
+
+    def correlate(self, x: Array, weight: Array, slides: Sequence[Slide]) -> Array:
+        """The result without its bias, in an array of its own."""
+        raise NotImplementedError
+
+    def kernel(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
+        types = (TensorType(operand.dtype, operand.shape) for operand in (x, weight))
+        shape: Any = self.result_shape(*types)
+        require_memory(math.prod(shape) * x.itemsize, "its result")
+        y = self.correlate(widened(x), widened(weight), self.slides(x.shape[2:], weight.shape[2:]))
+        if bias is not None:
+            y += widened(bias).reshape(-1, *[1] * (x.ndim - 2))
+        return narrowed(y, x.dtype)
+
+    def batch(self, x: Batched, weight: Batched, bias: Batched | None = None) -> Batched:
+        if bias is not None and (bias.mapped or weight.mapped):
+            mapped = x.mapped or weight.mapped
+            y = self.batch(x, weight) if mapped else Batched(self(x.value, weight.value), None)
+            column = reshape(bias.at(0), (*bias.at(0).shape, *[1] * (x.rank - 2)))
+            return Add().batch(y, Batched(column, 0 if bias.mapped else None))
+        if not weight.mapped:
+            return batch_merged(self, x, weight.value, bias and bias.value)[0]
+        return self._batch_as_groups(x, weight) if x.mapped else self._batch_as_filters(x, weight)
+
+    def _batch_as_groups(self, x: Batched, weight: Batched) -> Batched:
+        if not isinstance(size := batch_size(x), int) or size == 0:
+            raise NoBatchingRule
+        wide = reshape(x.at(1), (x.shape[0], size * x.shape[1], *x.shape[2:]))
+        y = self.replace(group=self.group * size)(wide, merge_leading(weight.at(0)))
+        return Batched(reshape(y, (y.shape[0], size, y.shape[1] // size, *y.shape[2:])), 1)
+
+    def _batch_as_filters(self, x: Batched, weight: Batched) -> Batched:
+        """Within each group, the samples' filters go side by side."""
+        size, produced = batch_size(weight), self.channels(weight.shape)[1]
+        shape = list(weight.shape)
+        shape[self.filter_axis] *= size
+        filters = weight.at(self.filter_axis)
+        if self.filter_axis == 0 and self.group > 1:
+            grouped = reshape(filters, (size, self.group, produced // self.group, *shape[1:]))
+            filters = move_axis(grouped, 0, 1)
+        y = self(x.value, reshape(filters, shape))
+        images, _, *spatial = y.shape
+        if self.group > 1:
+            y = reshape(y, (images, self.group, size, produced // self.group, *spatial))
+            y = move_axis(y, 2, 1)
+        return Batched(reshape(y, (images, size, produced, *spatial)), 1)
+
+    def sharding(self, x: TensorType, weight: TensorType, bias: Any = None) -> Signature:
+        whole = (None,) * (x.rank - 2)
+        image = (0, 1, *whole)
+        if self.group > 1:
+            return Signature((image, (1, None, *whole), bias and (1,)), (image,), "sum", ((1, self.group),))
+        filters = (2, 1, *whole) if self.filter_axis == 0 else (1, 2, *whole)
+        inputs = (image, filters, bias and (2,))
+        return Signature(inputs, ((0, 2, *whole),), added=(2,) if bias else ())
+
+    def local(self, shard: Shard, *inputs: Value) -> Value:
+        return self.replace(group=max(self.group // shard.splits.get(1, 1), 1))(*inputs)
+
+
+class Conv(Convolution, onnx="Conv"):
+    """The weight is (output channels, input channels / group, *kernel)."""
+
+    filter_axis = 0
+
+    def correlate(self, x: Array, weight: Array, slides: Sequence[Slide]) -> Array:
+        spatial = [slide.output for slide in slides]
+        y = np.zeros((len(x), len(weight), *spatial), x.dtype)
+        if not y.size or not weight.size:
+            return y
+        filters = blas_operand(reshape_array(weight, (self.group, len(weight) // self.group, -1)))
+        windows = patches(x, slides, 0)
+        row, depth = math.prod(spatial[1:]), filters.shape[2]
+        rows = max(_PATCH_ELEMENTS // (self.group * depth * row), 1)
+        images = max(rows // spatial[0], 1)
+        flat = y.reshape(len(x), *filters.shape[:2], -1)
+        for n, top in itertools.product(range(0, len(x), images), range(0, spatial[0], rows)):
+            part = windows[n : n + images, :, *[slice(None)] * len(slides), top : top + rows]
+            columns = blas_operand(reshape_array(part, (len(part), self.group, depth, -1)))
+            np.matmul(filters, columns, out=flat[n : n + images, ..., top * row : (top + rows) * row])
+        return y
+
+
+class ConvTranspose(Convolution, onnx="ConvTranspose"):
+    """The weight is (input channels, output channels / group, *kernel). Pads crop the result."""
+
+    output_padding: tuple[int, ...] | None = None
+    output_shape: tuple[int, ...] | None = None
+    filter_axis = 1
+
+    def slides(self, sizes: Sequence[Dim], kernel: Sequence[Dim]) -> list[Slide]:
+        """`before` and `after` are what is cropped. They are negative where zeros are added."""
+        rank, slides = len(sizes), []
+        if self.output_shape and len(self.output_shape) not in (rank, rank + 2):
+            raise ModelError(f"`output_shape` must have {rank} dims")
+        extras = self.per_axis("output_padding", rank, 0)
+        for axis, slide in enumerate(self.declared(sizes, kernel)):
+            full = (slide.size - 1) * slide.stride + slide.span
+            output = full + extras[axis] - slide.before - slide.after
+            before = slide.before
+            if self.output_shape or self.auto_pad.startswith("SAME"):
+                same = slide.size * slide.stride
+                output = self.output_shape[axis - rank] if self.output_shape else same
+                total = dims.maximum(full + extras[axis] - output, 0)
+                before = (total + (self.auto_pad != "SAME_UPPER")) // 2
+            if dims.known_less(output, 0):
+                raise ModelError(f"its pads crop more than the {full} elements of an axis")
+            slides.append(slide._replace(before=before, after=full - before - output, output=output))
+        return slides
+
+    def correlate(self, x: Array, weight: Array, slides: Sequence[Slide]) -> Array:
+        images, channels = len(x), weight.shape[1] * self.group
+        shape = (images, channels, *(s.before + s.output + max(s.after, 0) for s in slides))
+        require_memory(math.prod(shape) * x.itemsize, "its result")
+        y = np.zeros(shape, x.dtype)
+        if x.size and weight.size:
+            columns = blas_operand(reshape_array(x, (images, self.group, len(weight) // self.group, -1)))
+            sources = [slide._replace(output=slide.size) for slide in slides]
+            for taps in np.ndindex(weight.shape[2:]):
+                filters = reshape_array(weight[:, :, *taps], (self.group, -1, weight.shape[1]))
+                term = np.matmul(blas_operand(filters.mT), columns)
+                y[:, :, *map(Slide.tap, sources, taps)] += term.reshape(*shape[:2], *x.shape[2:])
+        return y[:, :, *(slice(s.before, s.before + s.output) for s in slides)]

@@ -1,0 +1,175 @@
+"""Pools over sliding windows, and over whole images."""
+
+import math
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import Any, ClassVar
+
+import numpy as np
+
+from mspy import loops
+from mspy.ir import Array, Dim, DType, TensorType, dims
+from mspy.ir.dtypes import FLOATS, INT64, REALS
+from mspy.primitives.arithmetic import Mod
+from mspy.primitives.batching import Batched
+from mspy.primitives.composite import batch_merged
+from mspy.primitives.op import Op
+from mspy.primitives.operands import narrowed, require_choice, require_rank, widened
+from mspy.primitives.sharding import Signature
+from mspy.primitives.windows import Slide, Windowed, padded, patches
+from mspy.support.errors import ModelError
+from mspy.support.limits import require_memory
+
+
+class PerChannel(Op, family=True):
+    """Works on each channel of each image of an (N, C, ...) tensor alone."""
+
+    propagates = False
+
+    def batch(self, x: Batched) -> tuple[Batched, ...]:
+        return batch_merged(self, x)
+
+    def sharding(self, x: TensorType) -> Signature | None:
+        return Signature.keeping(x.rank, range(2, x.rank))
+
+
+class Pool(PerChannel, Windowed, family=True):
+    """With `ceil_mode` a last window may hang over the end, but never start in the padding."""
+
+    ceil_mode: bool = False
+    dtypes: ClassVar[frozenset[DType]] = FLOATS
+    dilated_since: ClassVar[int]  # The opset that brought `dilations`.
+    ceil_since: ClassVar[int] = 10
+
+    def window_count(self, slide: Slide, room: Dim) -> Dim:
+        if not self.ceil_mode:
+            return super().window_count(slide, room)
+        return dims.minimum(room + slide.stride - 1, slide.size + slide.before - 1) // slide.stride + 1
+
+    def windows(self, shape: Sequence[Dim]) -> list[Slide]:
+        if self.kernel_shape is None:
+            raise ModelError("it needs the attribute `kernel_shape`")
+        return self.slides(shape[2:], self.kernel_shape)
+
+    def infer(self, x: TensorType) -> Any:
+        require_rank(x.require(self.dtypes), 3, math.inf)
+        return x.with_shape((*x.shape[:2], *(slide.output for slide in self.windows(x.shape))))
+
+    def fold(self, loop: str, x: Array, fill: Any) -> Array:
+        """Combine each window's elements, one axis at a time."""
+        slides = self.windows(x.shape)
+        x = padded(x, slides, fill)
+        for axis, slide in enumerate(slides, 2):
+            taps = (x[*[slice(None)] * axis, slide.tap(index)] for index in range(slide.kernel))
+            x = reduce(partial(loops.binary, loop), taps)
+        return x
+
+    def to_onnx(self, opset: int) -> dict[str, Any] | None:
+        attributes = super().to_onnx(opset) or {}
+        needs = {"dilations": self.dilated_since, "ceil_mode": self.ceil_since}
+        return None if any(opset < needs.get(name, 0) for name in attributes) else attributes
+
+
+class MaxPool(Pool, onnx="MaxPool"):
+    """A second output gives where each maximum lies in the flattened input."""
+
+    storage_order: int = 0
+    num_outputs: int = 1
+    dtypes, dilated_since = REALS, 10
+
+    def infer(self, x: TensorType) -> tuple[TensorType, ...]:
+        require_choice("storage_order", self.storage_order, (0, 1))
+        y = super().infer(x)
+        return (y, y.with_dtype(INT64))[: self.num_outputs]
+
+    def kernel(self, x: Array) -> Any:
+        lowest = -np.inf if x.dtype in FLOATS else np.iinfo(x.dtype).min
+        y = self.fold("max", x, lowest)
+        return y if self.num_outputs == 1 else (y, self._indices(x, y))
+
+    def _indices(self, x: Array, y: Array) -> Array:
+        slides, plane = self.windows(x.shape), math.prod(x.shape[2:])
+        require_memory(8 * x.size, "its indices")
+        within = np.arange(plane).reshape(x.shape[2:], order="F" if self.storage_order else "C")
+        starts = np.arange(math.prod(x.shape[:2])).reshape(*x.shape[:2], *[1] * len(slides)) * plane
+        values, places = patches(x, slides, 0), patches(starts + within, slides, -1)
+        found = np.full(y.shape, -1, INT64)
+        for taps in np.ndindex(values.shape[2 : x.ndim]):
+            value = values[:, :, *taps]
+            np.copyto(found, places[:, :, *taps], where=(found < 0) & ((value == y) | (value != value)))
+        return found
+
+    def batch(self, x: Batched) -> tuple[Batched, ...]:
+        y, *indices = super().batch(x)
+        return y, *(Batched(Mod()(places.value, x.type.size), 0) for places in indices)
+
+    def sharding(self, x: TensorType) -> Signature | None:
+        return super().sharding(x) if self.num_outputs == 1 else None
+
+
+class AvgPool(Pool, onnx="AveragePool"):
+    count_include_pad: bool = False
+    dilated_since = 19
+
+    def kernel(self, x: Array) -> Array:
+        total = self.fold("add", widened(x), 0)
+        counts = reduce(np.multiply.outer, map(self._counts, self.windows(x.shape)))
+        return narrowed(loops.binary("div", total, counts.astype(total.dtype)), x.dtype)
+
+    def _counts(self, slide: Slide) -> Any:
+        """What each window divides by. The overhang that `ceil_mode` allows never counts."""
+        before, after = (slide.before, slide.after) if self.count_include_pad else (0, 0)
+        starts = np.arange(slide.output) * slide.stride - slide.before
+        first, last = (
+            np.clip(-((starts - edge) // slide.dilation), 0, slide.kernel)
+            for edge in (-before, slide.size + after)
+        )
+        return last - first
+
+
+def _require_power(p: int) -> None:
+    if p < 1:
+        raise ModelError(f"`p` is {p}, and must be positive")
+
+
+class LpPool(Pool, onnx="LpPool"):
+    p: int = 2
+    dilated_since = ceil_since = 18
+
+    def infer(self, x: TensorType) -> Any:
+        _require_power(self.p)
+        return super().infer(x)
+
+    def kernel(self, x: Array) -> Array:
+        return narrowed(self.fold("add", np.abs(widened(x)) ** self.p, 0) ** (1 / self.p), x.dtype)
+
+
+class GlobalPool(PerChannel, family=True):
+    loop: ClassVar[str]
+
+    def infer(self, x: TensorType) -> TensorType:
+        require_rank(x.require(FLOATS), 2, math.inf)
+        return x.with_shape((*x.shape[:2], *[1] * (x.rank - 2)))
+
+    def kernel(self, x: Array) -> Array:
+        return loops.reduce(self.loop, x, range(2, x.ndim), True)
+
+
+class GlobalAvgPool(GlobalPool, onnx="GlobalAveragePool"):
+    loop = "mean"
+
+
+class GlobalMaxPool(GlobalPool, onnx="GlobalMaxPool"):
+    loop = "max"
+
+
+class GlobalLpPool(GlobalPool, onnx="GlobalLpPool"):
+    p: int = 2
+    loop = "sum"
+
+    def infer(self, x: TensorType) -> TensorType:
+        _require_power(self.p)
+        return super().infer(x)
+
+    def kernel(self, x: Array) -> Array:
+        return narrowed(super().kernel(np.abs(widened(x)) ** self.p) ** (1 / self.p), x.dtype)
