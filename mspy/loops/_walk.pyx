@@ -12,8 +12,9 @@ from libc.string cimport memcpy
 
 import os
 
-import ml_dtypes
 import numpy as np
+
+from mspy.ir.dtypes import is_bfloat16
 
 cdef extern from "cpu.h" nogil:
     enum: MS_MAX_THREADS
@@ -64,10 +65,11 @@ cdef struct Tile:
 
 cdef object ndarray = np.ndarray
 cdef dict KINDS = {
-    np.dtype(scalar): kind
-    for kind, scalar in enumerate(
-        ["?", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", ml_dtypes.bfloat16, "f4", "f8"]
-    )
+    np.dtype(code): kind
+    for code, kind in {
+        "?": BOOL, "u1": UINT8, "u2": UINT16, "u4": UINT32, "u8": UINT64, "i1": INT8, "i2": INT16,
+        "i4": INT32, "i8": INT64, "f2": FLOAT16, "f4": FLOAT32, "f8": FLOAT64,
+    }.items()
 }
 cdef int max_threads = 1
 
@@ -95,7 +97,10 @@ cdef int in_parallel(
 
 
 cdef Kind kind_of(dtype) except *:
-    return KINDS.get(dtype, OTHER)
+    cdef Kind kind = KINDS.get(dtype, OTHER)
+    if kind == OTHER and is_bfloat16(dtype) and dtype.isnative:  # ml_dtypes is slow to import.
+        KINDS[dtype] = kind = BFLOAT16
+    return kind
 
 
 cdef object as_array(x):

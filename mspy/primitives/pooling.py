@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mspy import loops
-from mspy.ir import Array, Dim, DType, TensorType, dims
-from mspy.ir.dtypes import FLOATS, INT64, REALS
+from mspy.ir import Array, Dim, TensorType, dims
+from mspy.ir.dtypes import FLOATS, INT64, REALS, DTypeSet
 from mspy.primitives.arithmetic import Mod
 from mspy.primitives.batching import Batched
 from mspy.primitives.composite import batch_merged
@@ -37,7 +37,7 @@ class Pool(PerChannel, Windowed, family=True):
     """With `ceil_mode` a last window may hang over the end, but never start in the padding."""
 
     ceil_mode: bool = False
-    dtypes: ClassVar[frozenset[DType]] = FLOATS
+    dtypes: ClassVar[DTypeSet] = FLOATS
     dilated_since: ClassVar[int]  # The opset that brought `dilations`.
     ceil_since: ClassVar[int] = 10
 

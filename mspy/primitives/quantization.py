@@ -3,12 +3,11 @@
 import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from mspy import loops
 from mspy.ir import Array, DType, TensorType, Value, dims
-from mspy.ir.dtypes import FLOAT32, FLOAT64, FLOATS, INT8, INT32, NATIVE, UINT8
+from mspy.ir.dtypes import FLOAT32, FLOAT64, FLOATS, INT8, INT32, NATIVE, UINT8, DTypeSet
 from mspy.primitives._shapes import axis_index, matmul_shape, same_dim
 from mspy.primitives.arithmetic import Maximum, Minimum, RealDiv, Sub
 from mspy.primitives.build import constant
@@ -27,7 +26,7 @@ from mspy.primitives.shape import reshape
 from mspy.primitives.sharding import Signature, factors_of
 from mspy.support.errors import ModelError
 
-_BYTES = frozenset({INT8, UINT8})
+_BYTES = DTypeSet(INT8, UINT8)
 
 
 def _real(x: Array, dtype: DType = FLOAT32) -> Array:
@@ -113,6 +112,8 @@ class QuantizeLinear(Quantizing, onnx=Onnx("QuantizeLinear", 10)):
         if dtype in NATIVE:
             return loops.cast(y, dtype)
         if whole or self.saturate:
+            import ml_dtypes
+
             limits = ml_dtypes.iinfo(dtype) if whole else ml_dtypes.finfo(dtype)
             y = np.asarray(y.clip(float(limits.min), float(limits.max)))
         return y.astype(dtype)
@@ -136,7 +137,7 @@ class DynamicQuantizeLinear(Op, onnx=Onnx("DynamicQuantizeLinear", 11)):
     propagates = False
 
     def infer(self, x: TensorType) -> tuple[TensorType, ...]:
-        y = x.require({FLOAT32}).with_dtype(UINT8)
+        y = x.require(DTypeSet(FLOAT32)).with_dtype(UINT8)
         return y, TensorType(FLOAT32, ()), TensorType(UINT8, ())
 
     def result_dtype(self, x: Any) -> DType:

@@ -208,7 +208,7 @@ class Resize(Op, onnx=Onnx("Resize", 11)):
         if 0 in shape:
             return np.empty(shape, x.dtype)
         mixes = self.mode != "nearest"
-        y = narrowed(x, FLOAT32 if x.dtype in HALVES | {FLOAT32} else FLOAT64) if mixes else x
+        y = narrowed(x, FLOAT32 if x.dtype in HALVES or x.dtype == FLOAT32 else FLOAT64) if mixes else x
         for stretch in stretches:
             places, weights = self.taps(stretch)
             y = _mixed(y, stretch.axis, places, weights) if mixes else loops.gather(y, places[:, 0], stretch.axis)

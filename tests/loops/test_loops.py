@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 from mspy import loops
-from mspy.ir.dtypes import BFLOAT16, BOOLS, FLOAT16, FLOATS, HALVES, INTEGERS, REALS
+from mspy.ir.dtypes import BOOLS, FLOAT16, FLOAT32, FLOAT64, FLOATS, HALVES, INTEGERS, REALS
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 SPECIALS = [0.0, -0.0, 1, -1, 0.5, 2.5, -3.5, 3, 2, 1e-40, 7e4, -3e38, np.inf, -np.inf, np.nan]
 
 
@@ -314,7 +315,7 @@ def test_bad_arguments():
         loops.concat([x[None], x[None, :2]], 0)
 
 
-@over(FLOATS - HALVES)
+@over([FLOAT32, FLOAT64])
 @pytest.mark.parametrize("length", [1, 15, 16, 100, 5000])
 def test_fused_rows(dtype, length):
     x = misaligned(sample(dtype, (2, 3, length)) + 100)
