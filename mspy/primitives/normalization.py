@@ -113,7 +113,9 @@ class LayerNorm(OverLastAxes, onnx=Onnx("LayerNormalization", 17)):
             return narrowed(y, x.dtype)
         shape: Any = reduced_shape(x.shape, self.axes(x.ndim), True)
         statistics = (mean, 1 / np.sqrt(variance + self.epsilon))[: self.num_outputs - 1]
-        return narrowed(y, x.dtype), *(narrowed(s.reshape(shape), self.stash_type) for s in statistics)
+        return narrowed(y, x.dtype), *(
+            narrowed(s.reshape(shape), self.stash_type) for s in statistics
+        )
 
     def decompose(self, x: Value, scale: Value, bias: Value | None = None) -> tuple[Value, ...]:
         centred, mean, variance = _moments(_wide(x), self.axes(x.rank))
@@ -145,7 +147,7 @@ class RmsNorm(OverLastAxes, onnx=Onnx("RMSNormalization", 23)):
 class ByChannel(Normalization, family=True):
     """Takes an (N, C, ...) tensor, then vectors with one element for each channel."""
 
-    def checked(self, x: TensorType, *vectors: TensorType, least_rank: int = 2) -> TensorType:
+    def result_type(self, x: TensorType, *vectors: TensorType, least_rank: int = 2) -> TensorType:
         require_rank(x, least_rank, math.inf)
         for vector in vectors:
             same_shape(vector.require(FLOATS).shape, x.shape[1:2] or (1,))
@@ -184,7 +186,7 @@ class BatchNorm(ByChannel, onnx="BatchNormalization"):
         mean: TensorType,
         variance: TensorType,
     ) -> tuple[TensorType, ...]:
-        y = self.checked(x, scale, bias, mean, variance, least_rank=1)
+        y = self.result_type(x, scale, bias, mean, variance, least_rank=1)
         running = (mean.broaden(), variance.broaden()) if self.training_mode else ()
         return (y, *running)[: self.num_outputs]
 
@@ -196,7 +198,9 @@ class BatchNorm(ByChannel, onnx="BatchNormalization"):
             channels = wide.swapaxes(0, 1) if x.ndim > 1 else wide
             _, *current = loops.standardize(reshape_array(channels, (len(mean), -1)), 0)
             for old, new, like in zip(moments, current, (mean, variance), strict=True):
-                running.append(narrowed(old * self.momentum + new * (1 - self.momentum), like.dtype))
+                running.append(
+                    narrowed(old * self.momentum + new * (1 - self.momentum), like.dtype)
+                )
             moments = current
         y = loops.binary("sub", wide, _column(moments[0], x.ndim))
         factor = _column(scale / np.sqrt(moments[1] + self.epsilon), x.ndim)
@@ -216,7 +220,9 @@ class BatchNorm(ByChannel, onnx="BatchNormalization"):
 
     @classmethod
     def from_onnx(cls, attributes: dict[str, Any], opset: int) -> Self | None:
-        if attributes.get("spatial", 1) != 1 or (opset < 14 and attributes.get("num_outputs", 1) > 1):
+        if attributes.get("spatial", 1) != 1 or (
+            opset < 14 and attributes.get("num_outputs", 1) > 1
+        ):
             return None
         return super().from_onnx({k: v for k, v in attributes.items() if k != "spatial"}, opset)
 
@@ -244,7 +250,7 @@ class InstanceNorm(ByChannel, onnx="InstanceNormalization"):
         return channels
 
     def infer(self, x: TensorType, scale: TensorType, bias: TensorType) -> TensorType:
-        return self.checked(x, scale, bias)
+        return self.result_type(x, scale, bias)
 
     def kernel(self, x: Array, scale: Array, bias: Array) -> Array:
         if not x.size:
@@ -271,7 +277,7 @@ class GroupNorm(InstanceNorm, onnx=Onnx("GroupNormalization", 21)):
         return self.num_groups
 
     def infer(self, x: TensorType, scale: TensorType, bias: TensorType) -> TensorType:
-        self.groups(self.checked(x, scale, bias).shape[1])
+        self.groups(self.result_type(x, scale, bias).shape[1])
         return x.broaden()
 
     def sharding(self, x: TensorType, *vectors: TensorType) -> Signature | None:
