@@ -68,7 +68,7 @@ MS_INLINE ms_vec sum_exponentials(int type, bool logarithm, column line, ms_vec 
             ms_part shifted = type == MS_FLOAT16 ? part_round_f16(v.part[p]) : v.part[p];
             ms_part power = part_exp_negative(shifted);
             sum.part[p] += power;
-            if (!logarithm) v.part[p] = power;
+            v.part[p] = logarithm ? shifted : power;
         }
         ms_store(at, v);
     }
