@@ -31,6 +31,7 @@
 
 typedef float ms_part __attribute__((vector_size(4 * MS_PART_LANES)));
 typedef uint32_t ms_bits __attribute__((vector_size(4 * MS_PART_LANES)));
+typedef uint16_t ms_halves __attribute__((vector_size(2 * MS_PART_LANES)));
 /* What comparing parts gives: all ones in the lanes where it holds. */
 typedef int32_t ms_mask __attribute__((vector_size(4 * MS_PART_LANES)));
 

@@ -1,8 +1,6 @@
 /* Any CPU: the compiler lowers the vector extensions as it can. Included by part.h. */
 #include <math.h>
 
-typedef uint16_t ms_halves __attribute__((vector_size(2 * MS_PART_LANES)));
-
 /* Out of line, as it is four calls where the CPU's baseline has no such instruction. */
 static __attribute__((noinline, const, unused)) ms_part part_fma(ms_part a, ms_part b, ms_part c) {
     for (int lane = 0; lane < MS_PART_LANES; lane++) c[lane] = fmaf(a[lane], b[lane], c[lane]);

@@ -60,9 +60,13 @@ static void look_up(const uint16_t *table, int mode, size_t n, float *y, const f
     for (size_t i = 0; i < batch; i += MS_PART_LANES) \
         part_store_f16(halves + i, part_settle(part_load(x + done + i), type, mode))
         MS_FOR_MODE(NARROW, MS_FLOAT16, mode)
+        for (size_t i = 0; i < batch; i += MS_PART_LANES) {
+            /* Inserting into a register beats both a gather instruction and going by memory. */
+            ms_halves found = {0};
 #pragma GCC unroll 16
-        for (size_t i = 0; i < batch; i++) halves[i] = table[halves[i]];
-        for (size_t i = 0; i < batch; i += MS_LANES) ms_store(y + done + i, ms_load_f16(halves + i));
+            for (int lane = 0; lane < MS_PART_LANES; lane++) found[lane] = table[halves[i + lane]];
+            part_store(y + done + i, part_load_f16(&found));
+        }
     }
 }
 

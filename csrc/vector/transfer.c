@@ -60,6 +60,12 @@ MS_INLINE void narrow(int type, int mode, char *restrict to, const char *restric
         for (pointer at = (left = run.count, tensor + (run.offset + group * run.group_stride) * size); \
              left; left--, at += run.stride * size, tile += vector_bytes(type))
 
+/* Where the next tile most likely has this vector. The CPU's own prefetcher cannot follow the many
+ * short runs of a panel, and stands still while a tile is being computed. */
+MS_INLINE const void *next_tile(const char *at, ms_run run, int64_t size) {
+    return (const void *)((uintptr_t)at + (uintptr_t)(run.count * run.stride * size));
+}
+
 /* One vector in a tensor's own type, for where its lanes are not sixteen neighbours. */
 typedef union {
     uint8_t one[MS_LANES];
@@ -92,7 +98,10 @@ MS_INLINE void load(int type, ms_cursor *cursor, const char *tensor, char *tile)
     const int64_t size = size_of(type), lane_stride = cursor->stream->lane_stride;
     for (ms_run run; ms_next_run(cursor, &run);) {
         if (run.lanes == MS_LANES && lane_stride == 1) {
-            EACH_VECTOR(const char *, at) widen(type, tile, at);
+            EACH_VECTOR(const char *, at) {
+                __builtin_prefetch(next_tile(at, run, size), 0);
+                widen(type, tile, at);
+            }
         } else if (run.lanes == 0) {
             int64_t bytes = run.groups * run.count * vector_bytes(type);
             tile = (char *)memset(tile, 0, (size_t)bytes) + bytes;
@@ -116,7 +125,10 @@ MS_INLINE void store_run(int type, int mode, ms_run run, int64_t lane_stride, ch
                          const char *tile) {
     const int64_t size = size_of(type);
     if (run.lanes == MS_LANES && lane_stride == 1) {
-        EACH_VECTOR(char *, at) narrow(type, mode, at, tile);
+        EACH_VECTOR(char *, at) {
+            __builtin_prefetch(next_tile(at, run, size), 1);
+            narrow(type, mode, at, tile);
+        }
     } else {
         EACH_VECTOR(char *, at) {
             staging lanes;

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from mspy.emulator.binding import record
-from mspy.emulator.vector.opcodes import TYPES, Op
+from mspy.emulator.vector.opcodes import Op, type_code
 from mspy.emulator.vector.params import Operands, Params
 from mspy.emulator.vector.space import LANES, Access, Space
 from mspy.emulator.vector.values import Value, needed_for
@@ -44,7 +44,7 @@ def assemble(
         a, b, c = [*(registers[arg] for arg in value.args), _IN, _IN, _IN][:3]
         result = registers.get(value, _OUT)
         number = value.number if value.table is None else operands.number(value.table)
-        fields = (value.op, result, a, b, c, TYPES.index(value.dtype), value.mode, stream)
+        fields = (value.op, result, a, b, c, type_code(value.dtype), value.mode, stream)
         instructions += struct.pack("8i", *fields) + record(number)
     return params.after(_header(values, registers, out, len(code)) + instructions)
 

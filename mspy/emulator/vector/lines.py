@@ -6,7 +6,7 @@ from typing import Final
 
 from mspy.emulator.binding import Context, Launch, binds
 from mspy.emulator.vector.group import mode_of
-from mspy.emulator.vector.opcodes import TYPES, Mode, Op
+from mspy.emulator.vector.opcodes import Mode, Op, type_code
 from mspy.emulator.vector.panels import Panels
 from mspy.emulator.vector.values import Value, apply, constant
 from mspy.emulator.vector.views import axis_of
@@ -60,7 +60,7 @@ def bind_softmax(kernel: Kernel, context: Context) -> list[Launch]:
     panels.use_floats()
     effects = panels.result(panels.group(node.output(), collapsed=False), Value(Op.INPUT))
     panels.cut([effects])
-    difference = TYPES.index(FLOAT16 if node.input(0).dtype == FLOAT16 else FLOAT32)
+    difference = type_code(FLOAT16 if node.input(0).dtype == FLOAT16 else FLOAT32)
     sink = panels.program(panels.whole, effects)
     return panels.launch("softmax", -math.inf, sink, difference, node.type == "LogSoftmax")
 
@@ -104,7 +104,7 @@ def _launch_reduction(
 ) -> list[Launch]:
     """`partials` is how partial results round to float16, and the node that counts it."""
     dtype = INT64 if panels.integer else FLOAT32 if partials[0] is Mode.AS_IS else FLOAT16
-    fields = (reduction, TYPES.index(dtype), *partials, *direction)
+    fields = (reduction, type_code(dtype), *partials, *direction)
     neutral = reduction.neutral(panels.integer)
     return panels.launch(routine, neutral, sink, *fields, scratch_vectors=scratch_vectors)
 

@@ -326,7 +326,7 @@ def _extended(node: Node, mode: str, before: int, inputs: int, outputs: int) -> 
         return range(inputs)
     if inputs == 0 or mode not in ("edge", "wrap", "reflect"):
         raise node.fault(f"it cannot pad an axis of size {inputs} in the mode `{mode}`")
-    index = _counted(outputs) - before
+    index: Array = _counted(outputs) - before
     if mode == "edge" or inputs == 1:
         return index.clip(0, inputs - 1)
     return (

@@ -60,7 +60,8 @@ def offsets(axis: Axis, indices: range | Array | None = None) -> Offsets:
             step = indices.step if len(indices) > 1 else 0
             return Even(indices.start * axis.stride, step * axis.stride, len(indices))
         indices = listed(Even(indices.start, indices.step if len(indices) > 1 else 0, len(indices)))
-    return indices * axis.stride + (indices // axis.block * axis.jump if axis.block else 0)
+    places: Array = indices * axis.stride + indices // (axis.block or 1) * axis.jump
+    return places
 
 
 def all_offsets(axes: Sequence[Axis]) -> Offsets:

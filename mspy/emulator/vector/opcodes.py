@@ -1,9 +1,11 @@
 """The enumerations of csrc/vector/instruction.h and stream.h, in their order."""
 
 import enum
+import functools
 from typing import Final
 
-from mspy.ir import dtypes
+from mspy.ir.dtypes import DType
+from mspy.support.errors import UnsupportedError
 
 
 class Op(enum.IntEnum):
@@ -92,16 +94,18 @@ class Mode(enum.IntEnum):
     SATURATE = 2
 
 
-TYPES: Final = (
-    dtypes.BOOL,
-    dtypes.INT8,
-    dtypes.UINT8,
-    dtypes.INT16,
-    dtypes.UINT16,
-    dtypes.INT32,
-    dtypes.UINT32,
-    dtypes.INT64,
-    dtypes.FLOAT16,
-    dtypes.BFLOAT16,
-    dtypes.FLOAT32,
+_TYPES: Final = (
+    *("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64"),
+    *("float16", "bfloat16", "float32"),
 )
+
+
+@functools.cache
+def type_code(dtype: DType) -> int:
+    """The ms_type of a dtype."""
+    if dtype.name not in _TYPES:
+        raise UnsupportedError(
+            f"the vector unit cannot compute with {dtype}",
+            hint="cast to float32, float16 or a signed integer",
+        )
+    return _TYPES.index(dtype.name)

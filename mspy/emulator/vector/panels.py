@@ -30,7 +30,7 @@ class Panels:
         self._kernel, self._node, self._context, self._axes = kernel, node, context, axes
         self._shape = node.input(0).ori_shape
         self.extent = math.prod(self._shape[axis] for axis in axes)
-        if self.extent == 0 and math.prod(node.output().ori_shape):
+        if self.extent == 0 and 0 not in node.output().ori_shape:
             raise node.fault("it has nothing to reduce")
         before, self._after = around(kernel, node)
         source = Group(kernel, context, self._shape)

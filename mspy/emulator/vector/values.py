@@ -4,10 +4,9 @@ import itertools
 from collections.abc import Iterable
 from typing import Final, TypeAlias
 
-from mspy.emulator.vector.opcodes import TYPES, Mode, Op
+from mspy.emulator.vector.opcodes import Mode, Op
 from mspy.emulator.vector.views import View
 from mspy.ir.dtypes import FLOAT32, INT64, INTEGERS, Array, DType
-from mspy.support.errors import UnsupportedError
 
 Term: TypeAlias = "Value | int | float"
 
@@ -38,11 +37,6 @@ class Value:
         view: View | None = None,
         table: Array | None = None,
     ) -> None:
-        if dtype not in TYPES:
-            raise UnsupportedError(
-                f"the vector unit cannot compute with {dtype}",
-                hint="cast to float32, float16 or a signed integer",
-            )
         self.op, self.args, self.dtype, self.mode = op, args, dtype, mode
         self.number, self.view, self.table = number, view, table
         self.serial = next(_serials)
