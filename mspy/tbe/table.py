@@ -136,17 +136,19 @@ _REDUCTIONS: Final = (
 )
 
 # Operands broadcast as in NumPy, over their logical shapes.
-_ELEMENTWISE: Final = (
+ELEMENTWISE_RECORDS: Final = (
     # GeLU is the tanh approximation.
     *_family(
         "Abs Neg Sign Floor Ceil Sqrt Erf Tanh Sigmoid ReLU ReLU6 GeLU Mish Sin Cos Tan Atan "
-        "LogicalNot:logical_not",
+        "Asin ACos Sinh Cosh Asinh Acosh Atanh SeLU IsNan:is_nan LogicalNot:logical_not",
         "x -> y",
     ),
     # Round takes ties to even.
-    *_family("Round Square Rsqrt Reciprocal Softplus", "x -> y", fusion="OPAQUE"),
+    *_family("Round Square Rsqrt Reciprocal Softplus Softsign", "x -> y", fusion="OPAQUE"),
     *_family("Exp Log", "x -> y", "base?:float=-1.0 scale?:float=1.0 shift?:float=0.0"),
     _record("Elu", "elu", "x -> y", "alpha?:float=1.0", "ELEMWISE"),
+    _record("LeakyRelu", "leaky_relu", "x -> y", "negative_slope:float", "ELEMWISE"),
+    _record("HSwish", "hard_swish", "x -> y", fusion="ELEMWISE"),
     _record("Cast", "cast", "x -> y", "dst_type:int"),
     # The sign of TruncateMod follows the dividend, and that of FloorMod the divisor.
     *_family(
@@ -156,7 +158,8 @@ _ELEMENTWISE: Final = (
         "x1 x2 -> y",
     ),
     *_family(
-        "Less LessEqual:less_equal Greater GreaterEqual:greater_equal",
+        "Less LessEqual:less_equal Greater GreaterEqual:greater_equal "
+        "BitwiseAnd:bitwise_and BitwiseOr:bitwise_or BitwiseXor:bitwise_xor",
         "x1 x2 -> y",
         fusion="OPAQUE",
     ),
@@ -184,6 +187,13 @@ _MOVES: Final = (
     _record("Gather", "gather_v2_d", "x indices -> y", "axis:int"),
     _record("Concat", "concat_d", "input_values* -> output_data", "axis:int"),
     _record("Split", "split_d", "value -> output*", "axis:int output_num:int", "ELEMWISE"),
+    _record(
+        "SplitV",
+        "split_v_d",
+        "x -> y*",
+        "size_splits:listInt split_dim:int num_split:int",
+        "ELEMWISE",
+    ),
     _record("Slice", "slice_d", "x -> y", "begin:listInt size:listInt"),
     # Python's slices, one for each axis. mspy leaves the masks 0.
     _record(
@@ -199,4 +209,4 @@ _MOVES: Final = (
     _record("BroadcastTo", "broadcast_to_d", "x -> y", "shape:listInt"),
 )
 
-RECORDS: Final = (*_CUBE, *_IMAGE, *_NORMALISATIONS, *_REDUCTIONS, *_ELEMENTWISE, *_MOVES)
+RECORDS: Final = (*_CUBE, *_IMAGE, *_NORMALISATIONS, *_REDUCTIONS, *ELEMENTWISE_RECORDS, *_MOVES)

@@ -1,0 +1,104 @@
+"""The way from a graph to a program."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from mspy.ascend import fusion
+from mspy.ascend.assemble import Assembler
+from mspy.ascend.folder import Contents
+from mspy.ascend.kernels import Kernels
+from mspy.ascend.layout import LAYOUTS, lay_out
+from mspy.ascend.lowering import lower
+from mspy.ascend.precision import Precision
+from mspy.ascend.profiles import BatchSizes, DynamicDims, static_graphs
+from mspy.ascend.program import Program
+from mspy.ascend.rewrites import standard_rewrites
+from mspy.ascend.target import DEFAULT_MODE, Target
+from mspy.ascend.weights import Weights
+from mspy.device import DEFAULT_SOC
+from mspy.ir import Graph
+from mspy.passes.inference import InputShapes
+from mspy.passes.tidy import tidy
+from mspy.primitives.state import Parameter
+from mspy.support.errors import UnsupportedError, UsageError
+from mspy.support.limits import MAX_FOLDED_BYTES
+from mspy.support.memory import collector_paused
+
+
+class Compiler:
+    """A model at fixed shapes, to be compiled for any number of targets.
+
+    Its programs share the cleaned graph, the converted weights and the kernels' JSON.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        input_shape: InputShapes | None = None,
+        dynamic_batch_size: BatchSizes | None = None,
+        dynamic_dims: DynamicDims | None = None,
+    ) -> None:
+        if not isinstance(graph, Graph):
+            raise UsageError(
+                f"a {type(graph).__name__} cannot be compiled",
+                hint="give a graph, from mspy.load(path) or mspy.trace(function, *examples)",
+            )
+        self.node_names, self._operators = _contents(graph)
+        static = static_graphs(graph, input_shape, dynamic_batch_size, dynamic_dims)
+        self.graphs = [_prepared(each) for each in static]  # One for each profile.
+        self._kernels, self._weights = Kernels(), Weights()
+
+    def compile(self, target: Target, layout: str = "global", fuse: bool = True) -> Program:
+        if layout not in LAYOUTS:
+            raise UsageError(f"`{layout}` is not a layout", hint=f"use {' or '.join(LAYOUTS)}")
+        precision = Precision(target, self.node_names, self._operators)
+        parts = Assembler(target.chip, self._kernels, self._weights)
+        variants = []
+        with collector_paused():
+            for graph in self.graphs:
+                placed = lay_out(standard_rewrites(lower(graph, precision)), target.chip, layout)
+                variants.append(parts.add(placed, fusion.fuse(placed.graph, target.chip, fuse)))
+        shared = (parts.documents, parts.regions, parts.hosted)
+        return Program(Contents(target.chip.name, target.mode, variants, *shared))
+
+
+def compile(
+    graph: Graph,
+    soc_version: str = DEFAULT_SOC,
+    input_shape: InputShapes | None = None,
+    precision_mode: str = DEFAULT_MODE,
+    keep_dtype: Iterable[str] | None = None,
+    modify_mixlist: Mapping[str, Any] | None = None,
+    layout: str = "global",
+    fuse: bool = True,
+    dynamic_batch_size: BatchSizes | None = None,
+    dynamic_dims: DynamicDims | None = None,
+) -> Program:
+    """Compile a graph to TBE kernels. The options are ATC's, and docs/compile.md has them all."""
+    target = Target.of(soc_version, precision_mode, keep_dtype, modify_mixlist)
+    compiler = Compiler(graph, input_shape, dynamic_batch_size, dynamic_dims)
+    return compiler.compile(target, layout, fuse)
+
+
+def _prepared(graph: Graph) -> Graph:
+    graph = tidy(graph, fold_limit=MAX_FOLDED_BYTES)
+    if state := next((node for node in graph.nodes if isinstance(node.op, Parameter)), None):
+        raise UnsupportedError(
+            f"the model writes to its parameter `{state.name}`, and a program has no state",
+            hint="export it for inference, or run it exactly with `mspy run`",
+            node=state.name,
+        )
+    return graph
+
+
+def _contents(graph: Graph) -> tuple[frozenset[str], frozenset[str]]:
+    """The names and the operators of all the nodes that the model was loaded with."""
+    names, operators, pending = set[str](), set[str](), [graph]
+    while pending:
+        current = pending.pop()
+        names.update(getattr(current.source, "constant_nodes", ()))
+        for node in current.nodes:
+            names.update((node.name, *node.origins))
+            operators.add(node.op.display_name)
+            pending += node.op.subgraphs
+    return frozenset(names), frozenset(operators)

@@ -1,0 +1,159 @@
+"""Rewrites that change no value, and let more of a graph stay in a blocked format."""
+
+from collections.abc import Callable
+
+from mspy.ascend import kinds
+from mspy.ascend.graph import VIEW, DeviceGraph, Op, Shape, Tensor
+from mspy.ascend.rewrites import merge_views, reshape, view_op
+from mspy.ascend.views import View, swap_last_axes
+
+
+def favour_tiles(graph: DeviceGraph) -> DeviceGraph:
+    for rule in (
+        _keep_reduced_dims,
+        _multiply_in_batches,
+        _stay_four_dimensional,
+        _scale_before_views,
+        _flag_transposes,
+    ):
+        rewriter = _Rewriter(graph)
+        for op in graph.ops:
+            rewriter.rewrite(op, rule)
+        if rewriter.changed:
+            graph = merge_views(graph.with_ops(rewriter.ops))
+    return graph
+
+
+class _Rewriter:
+    """Rebuilds a graph. A rule adds the operators that stand for one, or declines by False."""
+
+    def __init__(self, graph: DeviceGraph) -> None:
+        self.readers = graph.readers()
+        self.producers: dict[Tensor, Op] = {}
+        self.ops: list[Op] = []
+        self.changed = False
+
+    def rewrite(self, op: Op, rule: Callable[["_Rewriter", Op], bool]) -> None:
+        if rule(self, op):
+            self.changed = True
+        else:
+            self.add(op)
+
+    def add(self, op: Op) -> Tensor:
+        self.ops.append(op)
+        self.producers.update(dict.fromkeys(op.outputs, op))
+        return op.output
+
+    def reshaped(self, x: Tensor, shape: Shape, like: Op) -> Tensor:
+        if x.data is not None:
+            return x.variant(shape=shape, data=x.data.reshape(shape))
+        return self.add(reshape(like, x, x.variant(shape=shape)))
+
+    def add_in_shape(self, op: Op, shape: Shape) -> None:
+        """Add the operator with an output of another shape, and a reshape to the old one."""
+        result = self.add(op.replace(outputs=[op.output.variant(shape=shape)]))
+        self.add(reshape(op, result, op.output))
+
+    def before_reshape(self, x: Tensor) -> Tensor | None:
+        op = self.producers.get(x)
+        return op.inputs[0] if op and op.kind == VIEW and op.attrs["view"].is_reshape else None
+
+
+def _keep_reduced_dims(graph: _Rewriter, op: Op) -> bool:
+    """A reduction can run on a blocked tensor only if it keeps the rank."""
+    if op.kind not in kinds.REDUCTIONS or op.attrs["keep_dims"]:
+        return False
+    shape = [1 if axis in op.attrs["axis"] else n for axis, n in enumerate(op.inputs[0].shape)]
+    graph.add_in_shape(op.replace(attrs=op.attrs | {"keep_dims": True}), tuple(shape))
+    return True
+
+
+def _multiply_in_batches(graph: _Rewriter, op: Op) -> bool:
+    """A dense layer spelled as Reshape, MatMul, Reshape is one BatchMatMul."""
+    if op.kind != "MatMul" or op.attrs["transpose_x1"]:
+        return False
+    x, y = op.inputs[0], op.output
+    views = [reader for reader, _ in graph.readers[y] if reader and reader.kind == VIEW]
+    if len(views) < len(graph.readers[y]):
+        return False
+    # Either reshape may have merged with a transpose, and then the other tells the batch.
+    after = views[0].output if views[0].attrs["view"].is_reshape else None
+    for flat, whole in (x, graph.before_reshape(x)), (y, after):
+        if whole and whole.rank > 2 and whole.shape[-1] == flat.shape[-1]:
+            batch = whole.shape[:-1]
+            inputs = [graph.reshaped(x, (*batch, x.shape[-1]), op), *op.inputs[1:]]
+            graph.add_in_shape(op.replace(kind="BatchMatMul", inputs=inputs), (*batch, y.shape[-1]))
+            return True
+    return False
+
+
+def _stay_four_dimensional(graph: _Rewriter, op: Op) -> bool:
+    """1-D convolutions run as [N, C, 1, L]. So does the work on [N, C, L] that follows them."""
+    y = op.output if op.outputs else None
+    elementwise = op.kind in kinds.ELEMENTWISE and op.kind not in kinds.PER_CHANNEL
+    if y is None or y.rank != 3 or not (elementwise or op.kind in kinds.REDUCTIONS):
+        return False
+
+    def lifted(x: Tensor) -> Shape:
+        *leading, length = (1,) * (3 - x.rank) + x.shape
+        return (*leading, 1, length)
+
+    sources = ((x, graph.before_reshape(x)) for x in op.inputs)
+    if not any(x.rank == 3 and source and source.shape == lifted(x) for x, source in sources):
+        return False
+    inputs = [x if x.size == 1 else graph.reshaped(x, lifted(x), op) for x in op.inputs]
+    attrs = op.attrs
+    if not elementwise:
+        attrs = attrs | {"axis": tuple(axis + (axis == 2) for axis in attrs["axis"])}
+    graph.add_in_shape(op.replace(inputs=inputs, attrs=attrs), lifted(y))
+    return True
+
+
+def _scale_before_views(graph: _Rewriter, op: Op) -> bool:
+    """Work on single elements passes a view, as attention's scalings pass the head split.
+
+    It can then join the kernel before the view, and the view can reach the product after it.
+    """
+    arrays = {x for x in op.inputs if x.data is None or x.size > 1}
+    if op.kind not in kinds.ELEMENTWISE or op.kind == "Cast" or len(arrays) != 1:
+        return False
+    x, y = arrays.pop(), op.output
+    view = graph.producers.get(x)
+    if not view or view.kind != VIEW or (x.shape, x.dtype) != (y.shape, y.dtype):
+        return False
+    if op.kind in kinds.PER_CHANNEL or any(reader is not op for reader, _ in graph.readers[x]):
+        return False
+    source, order = view.inputs[0], view.attrs["view"]
+    inputs = [source if other is x else graph.reshaped(other, (), op) for other in op.inputs]
+    result = y.variant(shape=source.shape, value=y.value if order.is_reshape else None)
+    graph.add(op.replace(inputs=inputs, outputs=[result]))
+    graph.add(view_op(view, order, result, y))
+    return True
+
+
+def _flag_transposes(graph: _Rewriter, op: Op) -> bool:
+    """The cube reads either operand transposed, which spares a view that would break up tiles."""
+    if op.kind not in kinds.MATMULS:
+        return False
+    inputs, attrs = list(op.inputs), dict(op.attrs)
+    for position, flag in enumerate(("transpose_x1", "transpose_x2")):
+        if (flipped := _flipped(graph, inputs[position])) is not None:
+            inputs[position], attrs[flag] = flipped, not attrs[flag]
+    if attrs == op.attrs:
+        return False
+    graph.add(op.replace(inputs=inputs, attrs=attrs))
+    return True
+
+
+def _flipped(graph: _Rewriter, x: Tensor) -> Tensor | None:
+    """`x` with its last axes swapped, if a view made it and would then keep its rows whole."""
+    op = graph.producers.get(x)
+    if op is None or op.kind != VIEW:
+        return None
+    view: View = op.attrs["view"]
+    swapped = view.then(swap_last_axes(x.shape))
+    row_as_column = view.is_reshape and x.shape[-1] == 1 and op.inputs[0].shape[-1:] > (1,)
+    if swapped is None or (swapped.run <= view.run and not row_as_column):
+        return None
+    flipped = x.variant(shape=(*x.shape[:-2], x.shape[-1], x.shape[-2]), value=None)
+    return graph.add(view_op(op, swapped, op.inputs[0], flipped))

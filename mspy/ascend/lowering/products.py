@@ -1,0 +1,143 @@
+"""What the cube computes: matrix products and convolutions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mspy.ascend.graph import Shape, Tensor
+from mspy.ascend.lowering.builder import Builder, require_floats
+from mspy.ascend.lowering.dispatch import decomposed, lowers
+from mspy.ascend.lowering.moves import pad_with_zeros, take
+from mspy.ascend.precision import Declined
+from mspy.ir import DType
+from mspy.ir.dtypes import FLOATS, INT8, INT32
+from mspy.primitives import convolution, products, quantization
+from mspy.primitives.windows import Slide
+
+
+@lowers(products.MatMul)
+def matmul(b: Builder, op: products.MatMul, x: Tensor, y: Tensor) -> Tensor:
+    dtype = x.model_dtype
+    if dtype not in FLOATS and dtype not in (INT8, INT32):
+        raise Declined(f"the AI Core has no {dtype} product")
+    shape, result = b.shape, INT32 if dtype == INT8 else dtype
+    product = _product(b, x, y, op.transpose_a, op.transpose_b, result)
+    return b.cast(b.reshape(product, shape), op.dst_type or result)
+
+
+def _product(b: Builder, x: Tensor, y: Tensor, flip_x: bool, flip_y: bool, dtype: DType) -> Tensor:
+    if x.rank == 1:
+        x, flip_x = b.reshape(x, (1, x.size)), False
+    if y.rank == 1:
+        y, flip_y = b.reshape(y, (y.size, 1)), False
+    batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
+    shape = (*batch, x.shape[-1 if flip_x else -2], y.shape[-2 if flip_y else -1])
+    attrs = {"transpose_x1": flip_x, "transpose_x2": flip_y}
+    return b.emit("BatchMatMul" if batch else "MatMul", [x, y], shape, attrs, dtype)
+
+
+@lowers(products.Gemm)
+def gemm(b: Builder, op: products.Gemm, x: Tensor, y: Tensor, c: Tensor | None = None) -> Tensor:
+    if c and c.size == b.shape[1] and c.shape[-1:] == b.shape[1:]:
+        c = b.reshape(c, [c.size])  # As a vector, it can be the product's bias.
+    return decomposed(b, op, x, y, c)[0]
+
+
+@lowers(quantization.MatMulInteger)
+def integer_matmul(
+    b: Builder, op: quantization.MatMulInteger, x: Tensor, y: Tensor, *zeros: Tensor | None
+) -> Tensor:
+    if _suits_cube(x, y, zeros):
+        return b.reshape(_product(b, x, y, False, False, INT32), b.shape)
+    return decomposed(b, op, x, y, *zeros)[0]
+
+
+def _suits_cube(x: Tensor, y: Tensor, zeros: Sequence[Tensor | None]) -> bool:
+    shifted = any(zero and (zero.data is None or zero.data.any()) for zero in zeros)
+    return x.model_dtype == y.model_dtype == INT8 and not shifted
+
+
+@lowers(quantization.ConvInteger)
+def integer_conv(
+    b: Builder, op: quantization.ConvInteger, x: Tensor, weight: Tensor, *zeros: Tensor | None
+) -> Tensor:
+    if not _suits_cube(x, weight, zeros):
+        raise Declined("the cube convolves int8 without zero points", "quantise symmetrically")
+    return _convolved(b, op, [x, weight], INT32)
+
+
+@lowers(convolution.Conv)
+def conv(
+    b: Builder, op: convolution.Conv, x: Tensor, weight: Tensor, bias: Tensor | None = None
+) -> Tensor:
+    require_floats(x)
+    return _convolved(b, op, [x, weight, bias] if bias else [x, weight], x.model_dtype)
+
+
+def _convolved(b: Builder, op: convolution.Conv, inputs: list[Tensor], dtype: DType) -> Tensor:
+    x, weight, *bias = inputs
+    slides = op.slides(x.shape[2:], weight.shape[2:])
+    images, filters = b.shape[:2]
+    if len(slides) == 3:
+        x = _depth_as_channels(b, x, slides[0])
+        weight = b.reshape(weight, (filters, weight.shape[1] * slides[0].kernel, *weight.shape[3:]))
+    elif len(slides) > 3:
+        raise Declined("it has more than three spatial axes")
+    x, weight = as_image(b, x), as_image(b, weight)
+    rows, columns = planar(slides[-2:])
+    shape = (x.shape[0], filters, rows.output, columns.output)
+    y = b.emit("Conv2D", [x, weight, *bias], shape, _window(rows, columns, op.group), dtype)
+    if len(slides) == 3:
+        return b.view(y, (images, slides[0].output, *shape[1:]), (0, 2, 1, 3, 4), b.shape)
+    return b.reshape(y, b.shape)
+
+
+def _depth_as_channels(b: Builder, x: Tensor, depth: Slide) -> Tensor:
+    """Each output plane becomes an image, whose channels are the planes that its window covers."""
+    n, c, _, h, w = x.shape
+    x = pad_with_zeros(b, x, [(0, 0), (0, 0), (depth.before, depth.after), (0, 0), (0, 0)])
+    starts, taps = np.arange(depth.output) * depth.stride, np.arange(depth.kernel) * depth.dilation
+    planes = take(b, x, starts[:, None] + taps, 2)
+    split, shape = (n, c, depth.output, depth.kernel, h * w), (n * depth.output, c * depth.kernel)
+    return b.view(planes, split, (0, 2, 1, 3, 4), (*shape, h, w))
+
+
+@lowers(convolution.ConvTranspose)
+def transposed_conv(
+    b: Builder, op: convolution.ConvTranspose, x: Tensor, weight: Tensor, bias: Tensor | None = None
+) -> Tensor:
+    if x.rank > 4:
+        raise Declined("it has more than two spatial axes")
+    rows, columns = planar(op.slides(x.shape[2:], weight.shape[2:]))
+    shape = (*b.shape[:2], rows.output, columns.output)
+    attrs = {"input_sizes": shape} | _window(rows, columns, op.group)
+    y = b.emit("Conv2DBackpropInput", [as_image(b, x), as_image(b, weight)], shape, attrs)
+    if bias:
+        y = b.emit("BiasAdd", [y, bias], shape, {"format": "NCHW"})
+    return b.reshape(y, b.shape)
+
+
+def image_shape(shape: Shape) -> Shape:
+    return (*shape[:2], *[1] * (4 - len(shape)), *shape[2:])
+
+
+def as_image(b: Builder, x: Tensor) -> Tensor:
+    """[N, C, L] as [N, C, 1, L]."""
+    return b.reshape(x, image_shape(x.shape))
+
+
+def planar(slides: Sequence[Slide]) -> tuple[Slide, Slide]:
+    """A window's rows and columns. A 1-D window has one row."""
+    rows, columns = [Slide(1, 1, 1, 1, 0, 0, 1), *slides][-2:]
+    return rows, columns
+
+
+def _window(rows: Slide, columns: Slide, groups: int) -> dict[str, Any]:
+    return {
+        "stride": (1, 1, rows.stride, columns.stride),
+        "pad_list": (rows.before, max(rows.after, 0), columns.before, max(columns.after, 0)),
+        "dilation": (1, 1, rows.dilation, columns.dilation),
+        "groups": groups,
+        "format": "NCHW",
+    }

@@ -1,0 +1,63 @@
+"""The memory plan: every intermediate tensor gets a place in one arena, for as long as it lives."""
+
+import bisect
+from collections.abc import Collection, Sequence
+from typing import Final
+
+from mspy.ascend.fusion import Launch
+from mspy.ascend.graph import Tensor
+
+ALIGNMENT: Final = 512  # Of every buffer, as the device's allocator has it.
+
+
+def aligned(nbytes: int) -> int:
+    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+
+
+class _Arena:
+    """A best-fit allocator that merges neighbouring holes."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.holes: list[tuple[int, int]] = []  # Start and end, in order.
+
+    def allocate(self, nbytes: int) -> int:
+        fitting = [(start, end) for start, end in self.holes if end - start >= nbytes]
+        if fitting:
+            start, end = min(fitting, key=lambda hole: hole[1] - hole[0])
+            index = self.holes.index((start, end))
+            self.holes[index : index + 1] = [(start + nbytes, end)] * (start + nbytes < end)
+            return start
+        ends_in_hole = self.holes and self.holes[-1][1] == self.size
+        start = self.holes.pop()[0] if ends_in_hole else self.size
+        self.size = start + nbytes
+        return start
+
+    def release(self, start: int, nbytes: int) -> None:
+        end = start + nbytes
+        index = bisect.bisect(self.holes, (start, end))
+        if index < len(self.holes) and self.holes[index][0] == end:
+            end = self.holes.pop(index)[1]
+        if index and self.holes[index - 1][1] == start:
+            index -= 1
+            start = self.holes.pop(index)[0]
+        self.holes.insert(index, (start, end))
+
+
+def plan_memory(
+    launches: Sequence[Launch], elsewhere: Collection[Tensor]
+) -> tuple[dict[Tensor, int], int]:
+    """The offset of each tensor that a launch writes, those `elsewhere` aside, and the total size.
+
+    A launch's outputs never overlap its inputs.
+    """
+    last_use = {x.storage: launch for launch in launches for x in (*launch.outputs, *launch.inputs)}
+    arena, offsets = _Arena(), {}
+    for launch in launches:
+        for y in launch.outputs:
+            if y not in elsewhere:
+                offsets[y] = arena.allocate(aligned(y.nbytes or 1))
+        for x in dict.fromkeys(x.storage for x in (*launch.inputs, *launch.outputs)):
+            if x in offsets and last_use[x] is launch:
+                arena.release(offsets[x], aligned(x.nbytes or 1))
+    return offsets, arena.size

@@ -1,0 +1,54 @@
+"""Converts constants to the device's formats and dtypes, each once."""
+
+from typing import Any, Final
+
+import numpy as np
+
+from mspy.ascend.graph import ND, Tensor
+from mspy.device import to_device
+from mspy.emulator.plan import aligned_bytes
+from mspy.ir.dtypes import FLOATS, Array
+from mspy.passes.weights import release_pages
+from mspy.support.limits import require_memory
+
+_SAMPLES: Final = 16
+
+
+class Weights:
+    """Remembers its results by content, so profiles and recompiled programs share them."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[Any, ...], list[tuple[Array, Array]]] = {}
+
+    def converted(self, tensor: Tensor, saturates: bool) -> Array:
+        """The constant's bytes on the device. Equal constants give the very same array."""
+        data = tensor.data
+        assert data is not None
+        sample = data.flat[:: max(data.size // _SAMPLES, 1)].tobytes() if data.size else b""
+        key = (tensor.form, saturates, data.dtype, data.shape, sample)
+        similar = self._known.setdefault(key, [])
+        for source, stored in similar:
+            if _equal(source, data):
+                return stored
+        similar.append((data, _convert(data, tensor, saturates)))
+        return similar[-1][1]
+
+
+def _equal(first: Array, second: Array) -> bool:
+    if first.__array_interface__ == second.__array_interface__:
+        return True
+    bits = np.dtype(f"u{first.itemsize}" if first.itemsize <= 8 else f"V{first.itemsize}")
+    return np.array_equal(first.view(bits), second.view(bits))
+
+
+def _convert(data: Array, tensor: Tensor, saturates: bool) -> Array:
+    """A finite value that is too large becomes the largest one, on every chip."""
+    clamp = tensor.dtype in FLOATS and tensor.dtype.itemsize < data.dtype.itemsize
+    if clamp and not saturates and not (finite := np.isfinite(data)).all():
+        clamped = to_device(data, ND, dtype=tensor.dtype, saturate=True)
+        data, clamp = np.where(finite, clamped, to_device(data, ND, dtype=tensor.dtype)), False
+    require_memory(tensor.nbytes, f"the constant `{tensor.name}`")
+    stored = aligned_bytes(tensor.nbytes)
+    to_device(data, tensor.format, tensor.groups, saturate=clamp, out=stored.view(tensor.dtype))
+    release_pages(data)
+    return stored

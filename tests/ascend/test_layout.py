@@ -1,0 +1,126 @@
+import itertools
+
+import numpy as np
+import pytest
+from helpers.ascend import (
+    assert_emulates,
+    assert_same_bits,
+    attention,
+    device_ops,
+    graph_of,
+    labels,
+    op,
+    weight,
+)
+
+import mspy
+from mspy.ascend.layout import eliminate
+
+
+def conversions(program):
+    return [(each.source, each.target) for each in program.summary.conversions]
+
+
+def stem(x):
+    y = op("Conv", x, weight(64, 3, 3, 3), pads=(1, 1, 1, 1))
+    y = op("ReLU", op("BatchNorm", y, *[np.ones(64, np.float32)] * 4))
+    y = op("MaxPool", y, kernel_shape=(2, 2), strides=(2, 2))
+    return op("Flatten", op("ReduceMean", y, [2, 3]))
+
+
+def test_greedy_moves_the_models_dtype_at_both_ends_of_a_convnet():
+    program = mspy.compile(graph_of(stem, x=(1, 3, 224, 224)), layout="greedy")
+    assert [each.nbytes for each in program.summary.conversions] == [602_112 + 3_211_264, 256 + 256]
+
+
+def test_global_casts_first_and_pads_an_image_to_four_channels():
+    program = mspy.compile(graph_of(stem, x=(1, 3, 224, 224)))
+    assert conversions(program) == [("ND", "NC1HWC0_C04"), ("NC1HWC0", "ND")]
+    assert program.summary.transdata_bytes == 224 * 224 * (3 + 4) * 2 + 2 * 64 * 2
+    assert "the input `x` is plain" in program.summary.conversions[0].cause
+
+
+@pytest.mark.parametrize("shape", [(1, 32, 64), (1, 19, 64), (3, 19, 64), (1, 1, 64)])
+def test_attention_stays_in_nz_with_no_transposes(shape):
+    graph = graph_of(lambda x: attention(attention(x, 2), 4), x=shape)
+    best, greedy = (mspy.compile(graph, layout=layout) for layout in ("global", "greedy"))
+    assert conversions(best) == [("ND", "FRACTAL_NZ"), ("FRACTAL_NZ", "ND")]
+    assert "Transpose" not in labels(best)
+    assert labels(best).count("BatchMatMul+Mul") == 4
+    assert_same_bits(assert_emulates(best, graph), assert_emulates(greedy, graph))
+
+
+def test_heads_that_split_tiles_pay_for_transdata():
+    graph = graph_of(lambda x: attention(x, 2), x=(1, 19, 48))
+    program = mspy.compile(graph)
+    assert len(conversions(program)) > 2
+    assert any("(Transpose) reads ND" in each.cause for each in program.summary.conversions)
+    assert_emulates(program, graph)
+
+
+def test_a_dense_layer_that_flattens_its_batch_stays_in_nz():
+    def dense(x, w):
+        return op("Reshape", op("Gemm", op("Reshape", x, (-1, 64)), w, weight(64)), x.shape)
+
+    graph = graph_of(lambda x: attention(x, 2, dense), x=(3, 19, 64))
+    program = mspy.compile(graph)
+    assert len(conversions(program)) == 2
+    assert_emulates(program, graph)
+
+
+def test_one_dimensional_convolutions_stay_blocked_and_fused():
+    def layers(x):
+        for seed in range(3):
+            x = op("GeLU", op("Conv", x, weight(20, 20, 3, seed=seed), strides=(2,)))
+        return x
+
+    graph = graph_of(layers, x=(2, 20, 70))
+    program = mspy.compile(graph)
+    assert conversions(program) == [("ND", "NC1HWC0"), ("NC1HWC0", "ND")]
+    assert program.summary.kernels == 3 + 4
+    assert_emulates(program, graph)
+
+
+def test_greedy_goes_between_blocked_formats_through_the_plain_one():
+    graph = graph_of(
+        lambda x: op("MatMul", op("Conv", x, weight(5, 5, 1, 1)), weight(7, 3)), x=(1, 5, 6, 7)
+    )
+    program = mspy.compile(graph, layout="greedy")
+    assert conversions(program)[1:3] == [("NC1HWC0", "ND"), ("ND", "FRACTAL_NZ")]
+    assert {o.output.dtype.name for o in device_ops(program) if o.kind == "TransData"} == {
+        "float32"
+    }
+
+
+@pytest.mark.parametrize("layout", ["global", "greedy"])
+def test_readers_share_a_conversion(layout):
+    graph = graph_of(lambda x: [op("MatMul", x, weight(7, n)) for n in (3, 4, 5)], x=(6, 7))
+    assert conversions(mspy.compile(graph, layout=layout)).count(("ND", "FRACTAL_NZ")) == 1
+
+
+def random_problem(seed):
+    rng, problem = np.random.default_rng(seed), eliminate.Problem()
+    sizes = rng.integers(1, 4, 7)
+    costs = [((problem.variable(own := rng.random(n)),), own) for n in sizes]
+    for _ in range(12):
+        pair = tuple(rng.choice(len(sizes), 2, replace=False).tolist())
+        costs.append((pair, rng.random(sizes[list(pair)])))
+        problem.add(*costs[-1])
+
+    def total(choices):
+        return sum(table[tuple(choices[v] for v in scope)] for scope, table in costs)
+
+    return problem, total, min(map(total, itertools.product(*map(range, sizes))))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_elimination_finds_the_least_cost(seed):
+    problem, total, least = random_problem(seed)
+    assert total(problem.solve()) == pytest.approx(least)
+
+
+def test_a_problem_too_wide_for_its_tables_still_gets_a_good_answer(monkeypatch):
+    monkeypatch.setattr(eliminate, "MAX_TABLE", 4)
+    for seed in range(10):
+        problem, total, least = random_problem(seed)
+        assert total(problem.solve()) < 1.5 * least

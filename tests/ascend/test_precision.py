@@ -1,0 +1,149 @@
+import numpy as np
+import pytest
+from helpers.ascend import assert_emulates, convnet, device_ops, graph_of, op, scalar, weight
+
+import mspy
+from mspy.ascend import Compiler, Target
+from mspy.ir import TensorType
+from mspy.ir.dtypes import bfloat16
+from mspy.support.errors import UsageError
+
+
+def mixed(x):
+    y = op("ReLU", op("MatMul", op("Neg", x), weight(20, 7), name="dense"))
+    return op("Exp", op("Neg", op("Log", op("Add", y, scalar(1)))))
+
+
+def dtypes(program):
+    """What each kernel reads and writes, as in `h` for float16, or `hf` for both kinds."""
+    letters = {"float16": "h", "float32": "f", "bfloat16": "b"}
+    kernels = (o for o in device_ops(program) if o.kind not in ("Cast", "TransData"))
+    ports = (dict.fromkeys((o.inputs[0].dtype.name, o.output.dtype.name)) for o in kernels)
+    return " ".join("".join(map(letters.get, names)) for names in ports)
+
+
+@pytest.mark.parametrize(
+    ("chip", "mode", "expected"),
+    [  # Neg MatMul ReLU Add Log Neg Exp
+        ("Ascend310P3", "force_fp16", "h h h h h h h"),
+        ("Ascend310P3", "allow_fp32_to_fp16", "f h f f f f f"),
+        ("Ascend310", "allow_fp32_to_fp16", "f h f f h f h"),
+        ("Ascend310P3", "must_keep_origin_dtype", "f f f f f f f"),
+        ("Ascend910A", "cube_fp16in_fp32out", "f hf f f f f f"),
+        ("Ascend910A", "allow_mix_precision", "f h h h f f f"),
+        ("Ascend910B2", "mixed_bfloat16", "f b b b f f f"),
+        ("Ascend910B2", "allow_fp32_to_bf16", "f b f f f f f"),
+    ],
+)
+def test_each_mode_gives_its_dtypes(chip, mode, expected):
+    graph = graph_of(mixed, x=(5, 20))
+    program = mspy.compile(graph, chip, precision_mode=mode)
+    assert dtypes(program) == expected
+    assert_emulates(program, graph)
+
+
+def test_a_mixlist_moves_types_between_the_lists():
+    changes = {
+        "black-list": {"to-add": ["Relu"], "to-remove": ["Log"]},
+        "white-list": {"to-add": ["Neg"]},
+    }
+    graph = graph_of(mixed, x=(5, 20))
+    program = mspy.compile(graph, precision_mode="allow_mix_precision", modify_mixlist=changes)
+    assert dtypes(program) == "h h f f f h h"
+
+
+@pytest.mark.parametrize(
+    ("keep", "expected"),
+    [
+        (["dense"], "h f h h h h h"),
+        (["OpType::MatMulV2", "OpType::Relu"], "h f f h h h h"),
+    ],
+)
+def test_keep_dtype_takes_names_and_types(keep, expected):
+    assert dtypes(mspy.compile(graph_of(mixed, x=(5, 20)), keep_dtype=keep)) == expected
+
+
+def overflowing(x):
+    large = op("Mul", x, scalar(1e6), name="up")
+    moved = op("Transpose", op("Reshape", large, (4, 6)))
+    return op("RealDiv", moved, scalar(1e6), name="down")
+
+
+@pytest.mark.parametrize("layout", ["global", "greedy"])
+def test_values_and_constants_between_kept_nodes_stay_float32(layout):
+    graph = graph_of(overflowing, x=(2, 12))
+    program = mspy.compile(graph, keep_dtype=["up", "down"], layout=layout)
+    assert_emulates(program, graph, tolerance=1e-6)
+
+
+@pytest.mark.parametrize(("chip", "result"), [("Ascend310P3", 1), ("Ascend910B2", np.inf)])
+def test_an_overflow_shows_as_the_chip_has_it(chip, result):
+    program = mspy.compile(graph_of(overflowing, x=(2, 12)), chip)
+    assert (program.run([np.full((2, 12), 2, np.float32)])["y0"] == result).all()
+
+
+def test_a_huge_finite_mask_never_becomes_infinite():
+    graph = graph_of(lambda x: op("Mul", x, np.array([-3e38, -np.inf], np.float32)), x=(2,))
+    outputs = mspy.compile(graph, "Ascend910B2").run([np.ones(2, np.float32)])
+    assert outputs["y0"].tolist() == [-65504, -np.inf]
+
+
+def test_a_bias_joins_its_product_only_at_the_same_precision():
+    def dense(x):
+        return op("Add", op("MatMul", x, weight(20, 7), name="product"), weight(7), name="bias")
+
+    graph = graph_of(dense, x=(5, 20))
+    product = next(o for o in device_ops(mspy.compile(graph)) if o.kind == "MatMul")
+    assert product.origins == ("product", "bias")
+    assert dtypes(mspy.compile(graph, keep_dtype=["bias"])) == "h f"
+
+
+def test_what_must_stay_float32_and_cannot_goes_to_the_ai_cpu():
+    graph = graph_of(convnet, x=(1, 3, 8, 8))
+    summary = mspy.compile(graph, keep_dtype=["stem", "pool"]).summary
+    assert summary.aicpu == ["stem", "pool"]
+    assert "no float32 Conv2D" in summary.fallbacks[0].reason
+    program = mspy.compile(graph, "Ascend910B2", keep_dtype=["stem", "pool"])
+    assert program.summary.aicpu == []
+    assert sum(facts.hf32 for facts in program.variants[0].manifest.kernels.values()) == 1
+
+
+def test_bfloat16_needs_a_chip_that_has_it():
+    graph = graph_of(lambda x: op("Tanh", x, name="tanh"), x=TensorType(bfloat16(), (3, 5)))
+    for chip, hosted in ("Ascend910A", ["tanh"]), ("Ascend910B1", []):
+        program = mspy.compile(graph, chip)
+        assert program.summary.aicpu == hosted
+        assert_emulates(program, graph)
+
+
+def test_recompiling_shares_the_converted_weights():
+    compiler = Compiler(graph_of(convnet, x=(1, 3, 8, 8)))
+    first, second = (compiler.compile(Target.of(keep_dtype=keep)) for keep in ([], ["head"]))
+    shared = set(map(id, first.contents.weights)) & set(map(id, second.contents.weights))
+    assert len(shared) == len(first.contents.weights) - 2
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"soc_version": "Ascend310P33"}, "did you mean `Ascend310P3`"),
+        ({"precision_mode": "force_f16"}, "did you mean `force_fp16`"),
+        ({"precision_mode": "mixed_bfloat16"}, "has no bfloat16"),
+        ({"keep_dtype": ["dens"]}, "did you mean `dense`"),
+        ({"keep_dtype": ["OpType::Softmux"]}, "did you mean `Softmax`"),
+        ({"layout": "best"}, "global or greedy"),
+        ({"modify_mixlist": {}}, "has no effect"),
+        *(
+            ({"precision_mode": "allow_mix_precision", "modify_mixlist": changes}, words)
+            for changes, words in [
+                ({"blacklist": {}}, "did you mean `black-list`"),
+                ({"black-list": ["Exp"]}, "where an object belongs"),
+                ({"black-list": {"to-add": "Exp"}}, "not a list"),
+                ({"black-list": {"to-add": ["Exp"]}, "white-list": {"to-add": ["Exp"]}}, "both"),
+            ]
+        ),
+    ],
+)
+def test_a_wrong_option_is_explained(options, words):
+    with pytest.raises(UsageError, match=words):
+        mspy.compile(graph_of(mixed, x=(5, 20)), **options)
