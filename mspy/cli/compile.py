@@ -1,0 +1,154 @@
+"""`mspy compile`."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Final
+
+import click
+
+from mspy.ascend import Compiler, Program, Summary, Target, folder
+from mspy.ascend.layout import LAYOUTS
+from mspy.ascend.program import shapes_text
+from mspy.cli import console, options
+from mspy.cli.target import target_options
+from mspy.formats.loading import load
+from mspy.support.files import replace_file
+from mspy.support.text import byte_size, counted
+
+_SHOWN: Final = 8
+_MEMBERS: Final = 4
+
+
+@click.command("compile")
+@options.model
+@click.option(
+    "-o", "--output", type=options.PATH, required=True, metavar="DIR", help="The folder to write."
+)
+@target_options
+@options.input_shape
+@click.option(
+    "--dynamic_batch_size", metavar="SIZES", help='Profiles for a -1 in dim 0, as in "1,2,4".'
+)
+@click.option(
+    "--dynamic_dims", metavar="DIMS", help='Profiles with a size for each -1, as in "1,64;4,128".'
+)
+@click.option(
+    "--layout",
+    type=click.Choice(LAYOUTS),
+    default=LAYOUTS[0],
+    show_default=True,
+    help="Choose formats over the whole graph, or node by node as MindSpore 1.x does.",
+)
+@click.option("--no_fusion", is_flag=True, help="Launch every operator by itself.")
+@click.option(
+    "--singleop",
+    type=options.PATH,
+    metavar="FILE",
+    help="Also describe the operators in the JSON that ATC's --singleop reads.",
+)
+@options.as_json
+def command(
+    model: Path,
+    output: Path,
+    target: Target,
+    input_shape: str | None,
+    dynamic_batch_size: str | None,
+    dynamic_dims: str | None,
+    layout: str,
+    no_fusion: bool,
+    singleop: Path | None,
+    as_json: bool,
+) -> None:
+    """Compile an ONNX or MindIR model to a folder of TBE kernels, which `mspy run` emulates."""
+    folder.require_writable(output)
+    if singleop:
+        options.require_writable(singleop, model)
+    compiler = Compiler(load(model), input_shape, dynamic_batch_size, dynamic_dims)
+    program = compiler.compile(target, layout, fuse=not no_fusion)
+    program.save(output)
+    if singleop:
+        with replace_file(singleop) as file:
+            file.write(json.dumps(program.singleop(), indent=2).encode() + b"\n")
+    if as_json:
+        console.say_json(_program_json(program, layout))
+    else:
+        _show_program(program, f"{model.name} -> {output}")
+
+
+def _program_json(program: Program, layout: str) -> dict[str, Any]:
+    profiles = [
+        {"input_shape": {port.name: port.shape for port in variant.manifest.inputs}}
+        | _totals(variant.summary)
+        for variant in program.variants
+    ]
+    summary = program.summary
+    return {
+        "soc_version": program.soc_version,
+        "precision_mode": program.contents.precision_mode,
+        "layout": layout,
+        **_totals(summary),
+        "distinct_kernels": len(program.contents.documents),
+        "profiles": profiles,
+        "aicpu_reasons": [fallback._asdict() for fallback in summary.fallbacks],
+        "transdata": [conversion._asdict() for conversion in summary.conversions],
+        "launches": [cost._asdict() for cost in summary.costs],
+    }
+
+
+def _totals(summary: Summary) -> dict[str, Any]:
+    names = "kernels transdata_bytes aicpu peak_memory_bytes weight_bytes estimated_us"
+    return {name: getattr(summary, name) for name in names.split()}
+
+
+def _show_program(program: Program, title: str) -> None:
+    summary, contents = program.summary, program.contents
+    console.say(f"{title} ({program.soc_version}, {contents.precision_mode})", bold=True)
+    weights = f"{byte_size(summary.weight_bytes)} of it weights"
+    moved = f"{len(summary.conversions):,}, moving {byte_size(summary.transdata_bytes)}"
+    console.table(
+        [
+            ("launches", f"{summary.kernels:,}, of {counted(len(contents.documents), 'kernel')}"),
+            ("TransData", moved),
+            ("AI CPU", counted(len(summary.fallbacks), "node")),
+            ("device memory", f"{byte_size(summary.peak_memory_bytes)}, {weights}"),
+            ("time", f"at least {summary.estimated_us:,.0f} us (a lower bound, at peak rates)"),
+        ]
+    )
+    if len(program.variants) > 1:
+        console.say("\nprofiles (the other figures are the largest's)")
+        console.table(
+            (
+                (shapes_text(manifest.inputs), f"{each.estimated_us:,.0f} us")
+                for manifest, each, _ in program.variants
+            ),
+            right=[1],
+        )
+    costliest = sorted(summary.costs, key=lambda cost: -cost.estimated_us)[:_SHOWN]
+    _section(
+        "costliest kernels",
+        (
+            (f"{c.estimated_us:,.1f} us", c.bound, _abridged(c.operators), c.name)
+            for c in costliest
+        ),
+    )
+    largest = sorted(summary.conversions, key=lambda conversion: -conversion.nbytes)
+    _section(
+        "TransData",
+        ((byte_size(c.nbytes), f"{c.source} -> {c.target}", c.cause) for c in largest),
+    )
+    _section(
+        "on the AI CPU", ((f.operator, f.node, f.reason) for f in summary.fallbacks), numbers=False
+    )
+
+
+def _section(title: str, rows: Iterable[tuple[str, ...]], numbers: bool = True) -> None:
+    if listed := list(rows):
+        console.say(f"\n{title}")
+        console.table(listed, right=[0] if numbers else [])
+
+
+def _abridged(operators: str) -> str:
+    members = operators.split("+")
+    more = len(members) - _MEMBERS
+    return "+".join([*members[:_MEMBERS], f"{more} more"]) if more > 1 else operators
