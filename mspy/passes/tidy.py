@@ -4,9 +4,9 @@ from mspy.ir import Graph
 from mspy.passes.folding import FOLD_LIMIT, Folder
 from mspy.passes.inference import InputShapes
 from mspy.passes.rewriting import Rules, rewrite, working_copy
-from mspy.passes.rules import control, layout, no_ops, sequences
+from mspy.passes.rules import channels, control, layout, no_ops, sequences
 
-RULES = Rules(no_ops, control, sequences, layout)
+RULES = Rules(no_ops, control, sequences, layout, channels)
 
 
 def tidy(

@@ -37,7 +37,7 @@ def release_pages(array: Array) -> None:
 
 def chunks(array: Array) -> Iterator[Array]:
     """The array's bytes in C order, a few megabytes at a time, releasing the pages behind them."""
-    if array.flags.c_contiguous:
+    if array.flags.c_contiguous:  # As every empty array is.
         flat = array.reshape(-1).view(np.uint8)
         for start in range(0, len(flat), _CHUNK_BYTES):
             yield (chunk := flat[start : start + _CHUNK_BYTES])

@@ -36,7 +36,7 @@ _TYPED_FIELDS = {
     UINT32: "uint64_data",
     UINT64: "uint64_data",
 }
-_EXTERNAL = 1
+EXTERNAL = 1
 
 
 class TensorReader:
@@ -84,7 +84,7 @@ class TensorReader:
         return name, dense
 
     def _bytes(self, tensor: dict[str, Any], dtype: DType) -> Any:
-        if tensor.get("data_location") == _EXTERNAL:
+        if tensor.get("data_location") == EXTERNAL:
             return self._external(tensor, dtype)
         if "raw_data" in tensor:
             return tensor["raw_data"]

@@ -1,0 +1,295 @@
+"""A graph as a GraphProto."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from mspy.formats.onnx.names import Names
+from mspy.formats.onnx.pieces import Pieces, TensorWriter, buffers
+from mspy.formats.onnx.schema import (
+    ATTRIBUTE,
+    ATTRIBUTE_FIELDS,
+    GRAPH,
+    NODE,
+    VALUE_INFO,
+    GraphSource,
+    NodeSource,
+)
+from mspy.formats.onnx.spelling import moved_attributes, written_graphs
+from mspy.formats.onnx.value_info import value_info
+from mspy.ir import Graph, Node, Value
+from mspy.ir.dtypes import FLOATS
+from mspy.primitives.control import If, Loop
+from mspy.primitives.foreign import Foreign
+from mspy.primitives.op import Op
+from mspy.primitives.slicing import Split
+from mspy.support.errors import UnsupportedError
+
+_ATTRIBUTE_TYPES = {field: number for number, field in ATTRIBUTE_FIELDS.items()}
+_FIELDS = {bool: "i", int: "i", float: "f", str: "s"}
+_LIST_FIELDS = {"i": "ints", "f": "floats", "s": "strings"}
+_GRAPH_PARTS = "node", "name", "initializer", "sparse_initializer", "input", "output", "value_info"
+_FREE_INITIALIZERS_SINCE = 4  # The IR version before which each had to be an input too.
+
+
+class Context:
+    """What all the graphs of one file share."""
+
+    def __init__(self, graph: Graph, opset: int, ir_version: int, tensors: TensorWriter) -> None:
+        self.opset, self.tensors = opset, tensors
+        self.has_opset = graph.opset is not None
+        self.as_read = isinstance(graph.source, GraphSource)
+        self.lists_initializers = ir_version < _FREE_INITIALIZERS_SINCE
+        self.domains: dict[str, int] = {}
+        self.encoded: dict[Op, bytes] = {}
+        held = [{id(v.constant): v for v in each.constants} for each in written_graphs(graph)]
+        holders = Counter(key for constants in held for key in constants)
+        # An array that several graphs read is written once, in the outermost.
+        self.outermost = {
+            key: value
+            for constants in reversed(held)
+            for key, value in constants.items()
+            if holders[key] > 1 or self.lists_initializers
+        }
+        self.outermost_names: dict[int, str] = {}
+
+
+class GraphWriter:
+    def __init__(self, graph: Graph, context: Context, outer: Names | None = None) -> None:
+        self.graph, self.context, self.names = graph, context, Names(outer)
+        self.message = Pieces()
+        self.node_names = Names()
+        self.aliases: dict[str, Value] = {}  # Further names that a value must have.
+        self.written: set[str] = set()
+        self.infos: list[bytes] = []
+
+    def write(self, captured: list[str]) -> Pieces:
+        """`captured` has the outer names of the graph's trailing inputs."""
+        graph, names, nodes = self.graph, self.names, self.graph.nodes
+        inputs = graph.inputs[: len(graph.inputs) - len(captured)]
+        names.of.update(zip(graph.inputs[len(inputs) :], captured, strict=True))
+        for value in inputs:
+            names.give(value, value.name or "input")
+        outputs = self.name_outputs()
+        self.name_captures(nodes)
+        self.name_results(nodes)
+        listed = [self.described(names.of[value], value, value.source) for value in inputs]
+        listed += self.write_constants(set(outputs))
+        skipped = set(outputs)
+        for node in nodes:
+            self.write_node(node)
+            self.describe_results(node, skipped)
+        for name in outputs:
+            self.write_alias(name)
+        source = graph.source if isinstance(graph.source, GraphSource) else None
+        declared = {VALUE_INFO.decode(r).get("name"): r for r in (source.outputs if source else ())}
+        given = map(declared.get, graph.output_names)
+        described = list(map(self.described, outputs, graph.outputs, given))
+        rest = GRAPH.without(source.message, *_GRAPH_PARTS) if source else b""
+        ends = GRAPH.encode(input=listed, output=described, value_info=self.infos)
+        self.message.append(GRAPH.encode(name=graph.name or "main") + ends + rest)
+        return self.message
+
+    def name_outputs(self) -> list[str]:
+        names, is_main = self.names, self.names.outer is None
+        wishes = [name or f"output_{i}" for i, name in enumerate(self.graph.output_names)]
+        pairs = list(zip(wishes, self.graph.outputs, strict=True))
+        # A value that is returned twice keeps its own name, and the other becomes an alias.
+        for wish, value in sorted(pairs, key=lambda pair: pair[0] != pair[1].name):
+            if value.producer is not None or (is_main and value.constant is not None):
+                names.give(value, wish)
+        found: list[str] = []
+        for wish, value in pairs:
+            # Runtimes want each output of a subgraph to come from a node of its own.
+            if not is_main and value.producer is not None and names.of[value] not in found:
+                wish = names.of[value]
+            elif not is_main or (names.of[value] != wish and self.aliases.get(wish) is not value):
+                self.aliases[wish := names.fresh(wish)] = value
+            found.append(wish)
+        return found
+
+    def name_captures(self, nodes: list[Node]) -> None:
+        """The subgraphs of an operator that mspy does not know read values by their old names."""
+        for node in nodes:
+            if not (isinstance(node.op, Foreign) and node.op.captured):
+                continue
+            for name, value in zip(node.op.captured[::-1], node.inputs[::-1], strict=False):
+                assert value is not None
+                if self.outer_name(value) == name or self.aliases.get(name) is value:
+                    continue
+                if self.names.of.get(value) == name:
+                    continue
+                if self.names.is_taken(name):
+                    raise UnsupportedError(
+                        f"{node.label} reads `{name}`, and another value has that name too",
+                        hint="give the model's values distinct names",
+                        node=node.name,
+                    )
+                if self.names.give(value, name) != name:
+                    self.aliases[self.names.fresh(name)] = value
+
+    def outer_name(self, value: Value) -> str | None:
+        """The name under which the outermost graph holds this constant, if it does."""
+        return self.context.outermost_names.get(id(value.constant))
+
+    def name_results(self, nodes: list[Node]) -> None:
+        results = [(node, value) for node in nodes for value in node.outputs]
+        for _, value in results:
+            if value.name:
+                self.names.give(value, value.name)
+        for node, value in results:
+            if value.name:
+                continue
+            if not value.use_count and node.source is not None and not isinstance(node.op, Split):
+                self.names.of.setdefault(value, "")  # An optional output that was left out.
+            self.names.give(value, f"{node.name or node.op_type}_output_{value.index}")
+
+    def write_constants(self, outputs: set[str]) -> list[bytes]:
+        """Gives those that must also be listed as inputs."""
+        context, names = self.context, self.names
+        used = {value: None for node in self.graph.nodes for value in self.read_by(node)}
+        wanted = [value for value in [*used, *self.graph.outputs] if value]
+        if names.outer is None:
+            wanted += context.outermost.values()
+        by_array, listed = dict(context.outermost_names), []
+        for value in dict.fromkeys(wanted):
+            if value.constant is None:
+                continue
+            key = id(value.constant)
+            if value not in names.of and key in by_array:
+                names.of[value] = by_array[key]
+                continue
+            name = by_array[key] = names.give(value, value.name or "constant")
+            if key in context.outermost and names.outer is None:
+                context.outermost_names[key] = name
+            source = value.source if context.as_read else None
+            tensor = context.tensors.tensor(value.constant, name, source)
+            if name in outputs and (context.opset >= 9 or value.dtype in FLOATS):
+                node = Pieces(NODE.encode(output=[name], op_type="Constant"))
+                attribute = Pieces(_attribute_head("value", "t")).nest(ATTRIBUTE, "t", tensor)
+                self.message.nest(GRAPH, "node", node.nest(NODE, "attribute", attribute))
+                continue
+            self.message.nest(GRAPH, "initializer", tensor)
+            if context.lists_initializers:
+                listed.append(self.described(name, value, None))
+        return listed
+
+    def read_by(self, node: Node) -> tuple[Value | None, ...]:
+        """The inputs that do not become attributes."""
+        onnx = getattr(node.op, "onnx", None)
+        if onnx is None or not onnx.moved:
+            return node.inputs
+        moved = moved_attributes(node, self.context.opset)
+        assert moved is not None
+        return node.inputs[: moved[1]]
+
+    def write_alias(self, name: str) -> None:
+        if name in self.aliases and name not in self.written:
+            self.written.add(name)
+            given = [self.names.of[self.aliases[name]]]
+            node = NODE.encode(input=given, output=[name], op_type="Identity")
+            self.message.nest(GRAPH, "node", node)
+
+    def described(self, name: str, value: Value, source: Any) -> bytes:
+        kind = value.type if self.graph.typed else None
+        info = value_info(name, kind, source if self.context.as_read else None)
+        return info or VALUE_INFO.encode(name=name)
+
+    def describe_results(self, node: Node, outputs: set[str]) -> None:
+        for value in node.outputs if self.graph.typed else ():
+            name = self.names.of[value]
+            if name and name not in outputs:
+                source = value.source if self.context.as_read else None
+                if info := value_info(name, value.type, source):
+                    self.infos.append(info)
+
+    def write_node(self, node: Node) -> None:
+        op, of = node.op, self.names.of
+        assert isinstance(op, Op)
+        source = (
+            node.source if self.context.has_opset and isinstance(node.source, NodeSource) else None
+        )
+        inputs = [of[value] for value in self.read_by(node)]
+        if isinstance(op, Foreign):
+            for captured in op.captured:
+                self.write_alias(captured)
+        own = len(inputs) - _captures(node)
+        unnamed = not node.name or (source and "name" not in NODE.decode(source.message))
+        head = NODE.encode(
+            input=inputs[:own],
+            output=[of[value] for value in node.outputs],
+            name=None if unnamed else self.node_names.fresh(node.name),
+        )
+        if not isinstance(op, If | Loop):
+            self.message.nest(GRAPH, "node", head + self.operator(node, op, source))
+            return
+        rest = NODE.encode(op_type=type(op).__name__)
+        if source:
+            rest = NODE.without(source.message, "input", "output", "name", "attribute")
+        message = Pieces(head, rest)
+        for name, graph in op.attributes.items():
+            if isinstance(graph, Graph):
+                inner = GraphWriter(graph, self.context, self.names).write(inputs[own:])
+                attribute = Pieces(_attribute_head(name, "g")).nest(ATTRIBUTE, "g", inner)
+                message.nest(NODE, "attribute", attribute)
+        self.message.nest(GRAPH, "node", message)
+
+    def operator(self, node: Node, op: Op, source: NodeSource | None) -> bytes:
+        """All of a NodeProto but its name, inputs and outputs."""
+        opset = self.context.opset
+        # These attributes depend on the node's inputs, which a pass may have changed.
+        varying = [old.attribute for old in op.onnx.moved if opset < old.since] if op.onnx else []
+        settings = (moved_attributes(node, opset) or ({},))[0] if varying else {}
+        if isinstance(op, Split) and opset >= 18:
+            varying = ["num_outputs"]
+            settings = {} if any(node.inputs[1:]) else {"num_outputs": op.num_outputs}
+        if source is None:
+            fixed = self.context.encoded.get(op) or self.encode(op)
+        elif not varying:
+            return NODE.without(source.message, "input", "output", "name")
+        else:
+            given = NODE.decode(source.message).get("attribute", ())
+            kept = [each for each in given if ATTRIBUTE.decode(each).get("name") not in varying]
+            fixed = NODE.without(source.message, "input", "output", "name", "attribute")
+            fixed += NODE.encode(attribute=kept)
+        return fixed + NODE.encode(attribute=[_attribute(*pair) for pair in settings.items()])
+
+    def encode(self, op: Op) -> bytes:
+        if isinstance(op, Foreign):
+            op_type, domain, attributes = op.op_type, op.domain, list(op.protos)
+            self.context.domains |= dict(op.opsets)
+        else:
+            assert op.onnx is not None
+            op_type, domain = op.onnx.op_type, op.onnx.domain
+            settings = op.to_onnx(self.context.opset) or {}
+            attributes = [_attribute(n, v, op.annotations.get(n, "")) for n, v in settings.items()]
+        self.context.domains.setdefault(domain, 1)
+        encoded = NODE.encode(op_type=op_type, domain=domain or None, attribute=attributes)
+        self.context.encoded[op] = encoded
+        return encoded
+
+
+def _captures(node: Node) -> int:
+    """How many of a node's last inputs only its subgraphs read."""
+    if isinstance(node.op, Foreign):
+        return len(node.op.captured)
+    return len(node.inputs) - 1 if isinstance(node.op, If) else getattr(node.op, "captures", 0)
+
+
+def _attribute_head(name: str, field: str) -> bytes:
+    return ATTRIBUTE.encode(name=name, type=_ATTRIBUTE_TYPES[field])
+
+
+def _attribute(name: str, value: Any, annotation: str = "") -> bytes:
+    if isinstance(value, np.ndarray):
+        field, value = "t", b"".join(buffers(TensorWriter().tensor(value).parts))
+    else:
+        sample = (value or (0,))[0] if isinstance(value, tuple) else value
+        if type(sample) not in _FIELDS:
+            raise UnsupportedError(f"ONNX cannot hold the attribute `{name}`, which is {value!r}")
+        field = "f" if "float" in annotation else _FIELDS[type(sample)]
+        field = _LIST_FIELDS[field] if isinstance(value, tuple) else field
+    return _attribute_head(name, field) + ATTRIBUTE.encode(**{field: value})

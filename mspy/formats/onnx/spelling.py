@@ -1,0 +1,139 @@
+"""Saying each node in the operators and attributes that an opset has."""
+
+from typing import Any
+
+from mspy.formats.onnx.schema import NodeSource
+from mspy.ir import UNKNOWN, Graph, Node, Value
+from mspy.ir.dtypes import INT64
+from mspy.passes.inference import typed
+from mspy.passes.rewriting import working_copy
+from mspy.primitives.build import Builder
+from mspy.primitives.control import Call
+from mspy.primitives.foreign import Foreign
+from mspy.primitives.op import Op
+from mspy.primitives.state import Forwarding
+from mspy.primitives.tuples import MakeTuple, TupleGetItem, known_index
+from mspy.support.errors import UnsupportedError
+
+# For a graph that names no opset: the first of these that can say it. Runtimes lag behind ONNX.
+_OPSETS = (20, 23, 26)
+_MOST_STEPS = 10_000  # Nodes that one operator may decompose into.
+
+
+def moved_attributes(node: Node, opset: int) -> tuple[dict[str, Any], int] | None:
+    """The inputs that this opset takes as attributes, and how many inputs remain."""
+    assert isinstance(node.op, Op) and node.op.onnx is not None
+    moved = {old.position: old for old in node.op.onnx.moved if opset < old.since}
+    first = min(moved, default=len(node.inputs))
+    attributes = {}
+    for position, value in enumerate(node.inputs[first:], first):
+        if value is None:
+            continue
+        if position not in moved or value.constant is None:
+            return None
+        old = moved[position]
+        numbers = tuple(value.constant.astype(old.dtype).ravel().tolist())
+        single = old.attribute == "k" if old.dtype == INT64 else len(numbers) == 1
+        attributes[old.attribute] = numbers[0] if single else numbers
+    return attributes, first
+
+
+def spelled(graph: Graph) -> tuple[Graph, int]:
+    """The typed graph, or a copy with some operators decomposed, and an opset that has them all."""
+    graph = typed(graph)
+    *earlier, last = [graph.opset] if graph.opset else _OPSETS
+    for opset in earlier:
+        try:
+            return _within(graph, opset), opset
+        except UnsupportedError:
+            continue
+    return _within(graph, last), last
+
+
+def _within(graph: Graph, opset: int) -> Graph:
+    as_read = graph.opset is not None
+    nodes = (node for each in written_graphs(graph) for node in each.nodes)
+    if all(_is_sayable(node, opset, as_read) for node in nodes):
+        return graph
+    graph = working_copy(graph)
+    pending = [graph]
+    while pending:
+        each = pending.pop()
+        for node in reversed(each.nodes):  # So that what only a removed node read is unused.
+            _decompose(each, node, opset, as_read)
+        pending += _inner_graphs(each)
+    return graph
+
+
+def written_graphs(graph: Graph) -> list[Graph]:
+    """The graph and its subgraphs. Functions are written as their file had them."""
+    graphs = [graph]
+    for each in graphs:
+        graphs += _inner_graphs(each)
+    return graphs
+
+
+def _inner_graphs(graph: Graph) -> list[Graph]:
+    return [g for node in graph.nodes for g in node.op.subgraphs if not isinstance(node.op, Call)]
+
+
+def _is_sayable(node: Node, opset: int, as_read: bool) -> bool:
+    op = node.op
+    if isinstance(op, Foreign):
+        return True
+    if not isinstance(op, Op) or op.onnx is None:
+        return as_read and isinstance(node.source, NodeSource)
+    if not (as_read and isinstance(node.source, NodeSource)) and op.to_onnx(opset) is None:
+        return False
+    return not op.onnx.moved or moved_attributes(node, opset) is not None
+
+
+def _decompose(graph: Graph, root: Node, opset: int, as_read: bool) -> None:
+    pending, steps = [root], 0
+    while pending:
+        node = pending.pop()
+        if _is_sayable(node, opset, as_read):
+            continue
+        if node.op.effectful and not isinstance(node.op, Call):
+            raise UnsupportedError(
+                f"{node.label} has a side effect, which ONNX cannot express",
+                hint="save the model as .mindir",
+                node=node.name,
+            )
+        if isinstance(node.op, Call) or any(value.use_count for value in node.outputs):
+            results, added = _parts(graph, node)
+            steps += not isinstance(node.op, Call)
+            if results is None or steps > _MOST_STEPS:
+                raise UnsupportedError(
+                    f"{node.label} has no equivalent in ONNX opset {opset}",
+                    hint="export the model with a newer opset, or save it as .mindir",
+                    node=node.name,
+                )
+            for old, new in zip(node.outputs, results, strict=False):
+                new.name = new.name or old.name
+                old.replace_uses(new)
+            pending += added
+        graph.remove(node)
+
+
+def _parts(graph: Graph, node: Node) -> tuple[tuple[Value, ...] | None, list[Node]]:
+    """Emit what stands for a node. Gives the values for its outputs, and the new nodes."""
+    op, inputs = node.op, [value for value in node.inputs if value is not None]
+    if isinstance(op, Call):
+        results = graph.splice(op.body, inputs, node)
+        nodes = graph.nodes
+        end = nodes.index(node)
+        return tuple(results), nodes[end - len(op.body) : end]
+    if isinstance(op, Forwarding):  # Without effects there is no order to keep.
+        return (inputs[0],), []
+    if isinstance(op, TupleGetItem):
+        whole = inputs[0].producer
+        while whole is not None and isinstance(whole.op, Forwarding):
+            whole = whole.inputs[0] and whole.inputs[0].producer
+        if whole is not None and isinstance(whole.op, MakeTuple):
+            members = [value for value in whole.inputs if value is not None]
+            return (members[known_index(inputs[1].type or UNKNOWN)],), []
+    assert isinstance(op, Op)
+    with Builder(graph, node, node.name, node.origins) as builder:
+        parts = op.decompose(*node.inputs)
+    return (parts,) if isinstance(parts, Value) else parts, builder.added

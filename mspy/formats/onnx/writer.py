@@ -1,0 +1,99 @@
+"""A graph as an ONNX file."""
+
+import contextlib
+import itertools
+import re
+from pathlib import Path
+
+from mspy import __version__
+from mspy.formats.onnx.graph_writer import Context, GraphWriter
+from mspy.formats.onnx.pieces import Pieces, TensorWriter, buffers
+from mspy.formats.onnx.schema import MODEL, OPSET, GraphSource, ModelSource
+from mspy.formats.onnx.spelling import spelled
+from mspy.ir import Graph
+from mspy.support.errors import LimitError
+from mspy.support.files import map_file, replace_file
+from mspy.support.memory import collector_paused
+from mspy.support.progress import track
+
+MAX_MESSAGE_BYTES = 2**31 - 2**20  # Protocol Buffers reads no larger message.
+# The IR version that came with each opset from here on.
+_IR_VERSIONS = {28: 14, 25: 13, 24: 12, 23: 11, 21: 10, 19: 9, 15: 8, 0: 7}
+
+
+def onnx_bytes(graph: Graph) -> bytes:
+    """The serialised model, weights included."""
+    return b"".join(buffers(_model(*spelled(graph), TensorWriter()).parts))
+
+
+def write_onnx(graph: Graph, path: Path) -> None:
+    """Past 2 GB the weights go into a file beside the model."""
+    graph, opset = spelled(graph)
+    superseded = _weights_files(path, graph)
+    message = _model(graph, opset, TensorWriter())
+    if message.size <= MAX_MESSAGE_BYTES:
+        _write(path, message)
+    else:
+        # A weights file is never overwritten, so renaming the model switches both at once.
+        names = (f"{path.name}{f'.{n}' if n else ''}.data" for n in itertools.count())
+        weights = next(file for name in names if not (file := path.with_name(name)).exists())
+        tensors = TensorWriter(weights.name)
+        message = _model(graph, opset, tensors)
+        if message.size > MAX_MESSAGE_BYTES:
+            raise LimitError("even without its weights, the model passes ONNX's limit of 2 GB")
+        _write(weights, tensors.external)
+        try:
+            _write(path, message)
+        except BaseException:
+            weights.unlink(missing_ok=True)
+            raise
+    for file in superseded:
+        with contextlib.suppress(OSError):
+            file.unlink()
+
+
+def _write(path: Path, message: Pieces) -> None:
+    with replace_file(path) as file:
+        file.writelines(buffers(track(message.parts, f"writing {path.name}")))
+
+
+def _source(graph: Graph) -> ModelSource | None:
+    return graph.source.model if isinstance(graph.source, GraphSource) else None
+
+
+def _weights_files(path: Path, graph: Graph) -> list[Path]:
+    """The files that are named after the model now at `path`, and hold only its weights."""
+    try:
+        pattern = re.compile(re.escape(path.name) + r"(\.\d+)?\.data")
+        files = [file for file in path.parent.iterdir() if pattern.fullmatch(file.name)]
+        if not files or not path.is_file():
+            return []
+        source = _source(graph)
+        is_other = source and source.path and not source.path.samefile(path)
+    except OSError:
+        return []
+
+    def names(model: memoryview, file: Path) -> bool:
+        return bool(re.search(re.escape(bytes(Path(file.name))), model))
+
+    files = [file for file in files if names(map_file(path), file)]
+    return [file for file in files if not (source and is_other and names(source.message, file))]
+
+
+def _model(graph: Graph, opset: int, tensors: TensorWriter) -> Pieces:
+    source = _source(graph)
+    ir_version = next(version for since, version in _IR_VERSIONS.items() if opset >= since)
+    context = Context(graph, opset, source.ir_version if source else ir_version, tensors)
+    with collector_paused():
+        inner = GraphWriter(graph, context).write([])
+    if source is None:
+        head = MODEL.encode(
+            ir_version=ir_version, producer_name="mspy", producer_version=__version__
+        )
+        imports = context.domains | {"": opset}
+    else:
+        head = MODEL.without(source.message, "graph")
+        wanted = context.domains | {"": opset} if context.domains else {}
+        imports = {name: version for name, version in wanted.items() if name not in source.opsets}
+    opsets = [OPSET.encode(domain=name, version=version) for name, version in imports.items()]
+    return Pieces(head, MODEL.encode(opset_import=opsets)).nest(MODEL, "graph", inner)
