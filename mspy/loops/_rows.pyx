@@ -4,7 +4,7 @@
 from cython cimport floating
 from libc.stddef cimport ptrdiff_t
 
-from mspy.loops._elementary cimport exp, log as logarithm, sqrt
+from mspy.loops._elementary cimport exp, log1p, sqrt
 from mspy.loops._walk cimport BLOCK, cloned, in_parallel
 
 import numpy as np
@@ -74,12 +74,17 @@ cdef cloned softmax_row(floating* out, const floating* x, Py_ssize_t n, Op op) n
     cdef Py_ssize_t i
     for i in range(n):
         out[i] = exp(x[i] - top)
-    add_up(&total, out, n, <floating>0, False)
     if op == LOG_SOFTMAX:
-        scale = logarithm(total)
+        for i in range(n):  # Leaving out the largest term, 1, keeps the digits of the others.
+            if x[i] == top:
+                out[i] -= 1
+                break
+        add_up(&total, out, n, <floating>0, False)
+        scale = log1p(total)
         for i in range(n):
             out[i] = x[i] - top - scale
     else:
+        add_up(&total, out, n, <floating>0, False)
         scale = total
         for i in range(n):
             out[i] /= scale

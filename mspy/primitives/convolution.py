@@ -102,7 +102,9 @@ class Convolution(Windowed, family=True):
         whole = (None,) * (x.rank - 2)
         image = (0, 1, *whole)
         if self.group > 1:
-            return Signature((image, (1, None, *whole), bias and (1,)), (image,), "sum", ((1, self.group),))
+            return Signature(
+                (image, (1, None, *whole), bias and (1,)), (image,), "sum", ((1, self.group),)
+            )
         filters = (2, 1, *whole) if self.filter_axis == 0 else (1, 2, *whole)
         inputs = (image, filters, bias and (2,))
         return Signature(inputs, ((0, 2, *whole),), added=(2,) if bias else ())
@@ -130,7 +132,9 @@ class Conv(Convolution, onnx="Conv"):
         for n, top in itertools.product(range(0, len(x), images), range(0, spatial[0], rows)):
             part = windows[n : n + images, :, *[slice(None)] * len(slides), top : top + rows]
             columns = blas_operand(reshape_array(part, (len(part), self.group, depth, -1)))
-            np.matmul(filters, columns, out=flat[n : n + images, ..., top * row : (top + rows) * row])
+            np.matmul(
+                filters, columns, out=flat[n : n + images, ..., top * row : (top + rows) * row]
+            )
         return y
 
 
@@ -158,7 +162,9 @@ class ConvTranspose(Convolution, onnx="ConvTranspose"):
                 before = (total + (self.auto_pad != "SAME_UPPER")) // 2
             if dims.known_less(output, 0):
                 raise ModelError(f"its pads crop more than the {full} elements of an axis")
-            slides.append(slide._replace(before=before, after=full - before - output, output=output))
+            slides.append(
+                slide._replace(before=before, after=full - before - output, output=output)
+            )
         return slides
 
     def correlate(self, x: Array, weight: Array, slides: Sequence[Slide]) -> Array:
@@ -167,7 +173,9 @@ class ConvTranspose(Convolution, onnx="ConvTranspose"):
         require_memory(math.prod(shape) * x.itemsize, "its result")
         y = np.zeros(shape, x.dtype)
         if x.size and weight.size:
-            columns = blas_operand(reshape_array(x, (images, self.group, len(weight) // self.group, -1)))
+            columns = blas_operand(
+                reshape_array(x, (images, self.group, len(weight) // self.group, -1))
+            )
             sources = [slide._replace(output=slide.size) for slide in slides]
             for taps in np.ndindex(weight.shape[2:]):
                 filters = reshape_array(weight[:, :, *taps], (self.group, -1, weight.shape[1]))

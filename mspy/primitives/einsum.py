@@ -38,8 +38,12 @@ class Einsum(Op, onnx=Onnx("Einsum", 12)):
         if len(terms) != len(ranks) or set("".join(named)) - set(string.ascii_letters):
             raise wrong
         hidden = [rank - len(letters) for rank, letters in zip(ranks, named, strict=True)]
-        spare = "".join(c for c in string.ascii_letters if c not in self.equation)[: max(0, *hidden)]
-        inputs = [t.replace("...", spare[len(spare) - n :]) for t, n in zip(terms, hidden, strict=True)]
+        spare = "".join(c for c in string.ascii_letters if c not in self.equation)[
+            : max(0, *hidden)
+        ]
+        inputs = [
+            t.replace("...", spare[len(spare) - n :]) for t, n in zip(terms, hidden, strict=True)
+        ]
         if not arrow:
             right = "..." + "".join(sorted(c for c, n in Counter("".join(named)).items() if n == 1))
         output = right.replace("...", spare, 1)
@@ -88,7 +92,10 @@ class Einsum(Op, onnx=Onnx("Einsum", 12)):
         factors = {label: None if label in diagonal else i for i, label in enumerate(sizes)}
         return Signature(
             tuple(
-                tuple(factors[c] if n == sizes[c] else None for c, n in zip(labels, x.shape, strict=True))
+                tuple(
+                    factors[c] if n == sizes[c] else None
+                    for c, n in zip(labels, x.shape, strict=True)
+                )
                 for labels, x in zip(inputs, operands, strict=True)
             ),
             (tuple(factors[label] for label in output),),
@@ -114,14 +121,18 @@ def _arranged(x: Value, labels: Labels, wanted: Labels) -> Value:
     return x if order == tuple(range(x.rank)) else Transpose(perm=order)(x)
 
 
-def _contract(a: Value, left: Labels, b: Value, right: Labels, needed: Labels) -> tuple[Value, Labels]:
+def _contract(
+    a: Value, left: Labels, b: Value, right: Labels, needed: Labels
+) -> tuple[Value, Labels]:
     shared = [label for label in left if label in right]
     # A summed label that may broadcast cannot be the product's inner dim. The caller sums it.
     inner = "".join(
         c for c in shared if c not in needed and a.shape[left.index(c)] == b.shape[right.index(c)]
     )
     batch = "".join(c for c in shared if c not in inner)
-    rows, columns = ("".join(c for c in own if c in needed and c not in shared) for own in (left, right))
+    rows, columns = (
+        "".join(c for c in own if c in needed and c not in shared) for own in (left, right)
+    )
     a, b = _arranged(a, left, batch + rows + inner), _arranged(b, right, batch + inner + columns)
     lead = len(batch)
     heights, widths = a.shape[lead : lead + len(rows)], b.shape[lead + len(inner) :]

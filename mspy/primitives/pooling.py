@@ -44,7 +44,9 @@ class Pool(PerChannel, Windowed, family=True):
     def window_count(self, slide: Slide, room: Dim) -> Dim:
         if not self.ceil_mode:
             return super().window_count(slide, room)
-        return dims.minimum(room + slide.stride - 1, slide.size + slide.before - 1) // slide.stride + 1
+        return (
+            dims.minimum(room + slide.stride - 1, slide.size + slide.before - 1) // slide.stride + 1
+        )
 
     def windows(self, shape: Sequence[Dim]) -> list[Slide]:
         if self.kernel_shape is None:
@@ -96,7 +98,9 @@ class MaxPool(Pool, onnx="MaxPool"):
         found = np.full(y.shape, -1, INT64)
         for taps in np.ndindex(values.shape[2 : x.ndim]):
             value = values[:, :, *taps]
-            np.copyto(found, places[:, :, *taps], where=(found < 0) & ((value == y) | (value != value)))
+            np.copyto(
+                found, places[:, :, *taps], where=(found < 0) & ((value == y) | (value != value))
+            )
         return found
 
     def batch(self, x: Batched) -> tuple[Batched, ...]:

@@ -8,7 +8,7 @@ import numpy as np
 from mspy import loops
 from mspy.ir import Array, DType, TensorType, Value, dims
 from mspy.ir.dtypes import FLOAT64, FLOATS, INT8, INT32, INTEGERS, NUMBERS
-from mspy.primitives._shapes import broadcast_pair, matmul_shape, same_dim
+from mspy.primitives._shapes import broadcast_pair, matmul_shape
 from mspy.primitives.arithmetic import Add, Mul
 from mspy.primitives.batching import Batched
 from mspy.primitives.build import constant
@@ -144,7 +144,7 @@ def _swapped(items: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 class Gemm(Op, onnx="Gemm"):
-    """alpha * a @ b + beta * c, for matrices that may be transposed first."""
+    """alpha * a @ b + beta * c, after any transposes. b is a matrix, and before opset 29 so is a."""
 
     alpha: float = 1.0
     beta: float = 1.0
@@ -158,16 +158,14 @@ class Gemm(Op, onnx="Gemm"):
 
     def infer(self, a: TensorType, b: TensorType, c: TensorType | None = None) -> TensorType:
         dtype = same_dtype(a.require(NUMBERS), b, c)
-        require_rank(a, 2)
         require_rank(b, 2)
-        (rows, inner), (other, columns) = self.product.oriented(a.shape, b.shape)
-        same_dim(inner, other)
+        shape = matmul_shape(*self.product.oriented(a.shape, b.shape))
         if c is not None:
-            require_broadcasts_to(c, (rows, columns))
-        return TensorType(dtype, (rows, columns))
+            require_broadcasts_to(c, shape)
+        return TensorType(dtype, shape)
 
     def kernel(self, a: Array, b: Array, c: Array | None = None) -> Array:
-        y = matrix_product(a.T if self.transA else a, b.T if self.transB else b)
+        y = matrix_product(a.mT if self.transA and a.ndim > 1 else a, b.T if self.transB else b)
         if self.alpha != 1:
             y = y * self.alpha
         if c is not None and self.beta != 0:
@@ -177,7 +175,7 @@ class Gemm(Op, onnx="Gemm"):
 
     def batch(self, a: Batched, b: Batched, c: Batched | None = None) -> tuple[Batched, ...]:
         same_for_all_rows = c is None or (not c.mapped and c.shape[:-1] in ((), (1,)))
-        if not b.mapped and not self.transA and same_for_all_rows:
+        if a.rank == 2 and not b.mapped and not self.transA and same_for_all_rows:
             return batch_merged(self, a, b.value, c and c.value)
         return batch_decomposed(self, a, b, c)
 

@@ -10,20 +10,20 @@ from mspy.ir import Array, DType, TensorType, Value, dims
 from mspy.ir.dtypes import FLOAT32, FLOAT64, FLOATS, INT8, INT32, NATIVE, UINT8, DTypeSet
 from mspy.primitives._shapes import axis_index, matmul_shape, same_dim
 from mspy.primitives.arithmetic import Maximum, Minimum, RealDiv, Sub
-from mspy.primitives.build import constant
-from mspy.primitives.logic import Equal, Select
-from mspy.primitives.reduce import ReduceMax, ReduceMin
-from mspy.primitives.unary import Round
 from mspy.primitives.batching import Batched, batch_size, shared
+from mspy.primitives.build import constant
 from mspy.primitives.cast import Cast
 from mspy.primitives.composite import batch_decomposed, batch_merged
 from mspy.primitives.convolution import Conv
+from mspy.primitives.logic import Equal, Select
 from mspy.primitives.onnx_names import Onnx
 from mspy.primitives.op import Op
 from mspy.primitives.operands import narrowed, require_single, same_dtype, same_shape, widened
 from mspy.primitives.products import MatMul, matrix_product
+from mspy.primitives.reduce import ReduceMax, ReduceMin
 from mspy.primitives.shape import reshape
 from mspy.primitives.sharding import Signature, factors_of
+from mspy.primitives.unary import Round
 from mspy.support.errors import ModelError
 
 _BYTES = DTypeSet(INT8, UINT8)
@@ -169,7 +169,9 @@ def _centred(x: Array, zero: Array | None, trailing: int, depth: int) -> Array:
     """
     y = loops.cast(x, FLOAT32 if depth * 255**2 < 2**24 else FLOAT64)
     if zero is not None:
-        y -= zero.reshape(()) if zero.size == 1 else zero[..., *[None] * trailing * (zero.ndim == 1)]
+        y -= (
+            zero.reshape(()) if zero.size == 1 else zero[..., *[None] * trailing * (zero.ndim == 1)]
+        )
     return y
 
 
@@ -190,13 +192,17 @@ class MatMulInteger(Op, onnx=Onnx("MatMulInteger", 10)):
     def result_dtype(self, *inputs: Any) -> DType:
         return INT32
 
-    def infer(self, a: TensorType, b: TensorType, a_zero: Any = None, b_zero: Any = None) -> TensorType:
+    def infer(
+        self, a: TensorType, b: TensorType, a_zero: Any = None, b_zero: Any = None
+    ) -> TensorType:
         _check_bytes((a, a_zero), (b, b_zero))
         return TensorType(INT32, matmul_shape(a.shape, b.shape))
 
     def kernel(self, a: Array, b: Array, a_zero: Any = None, b_zero: Any = None) -> Array:
         depth = a.shape[-1]
-        return _wrapped(matrix_product(_centred(a, a_zero, 1, depth), _centred(b, b_zero, 0, depth)))
+        return _wrapped(
+            matrix_product(_centred(a, a_zero, 1, depth), _centred(b, b_zero, 0, depth))
+        )
 
     def batch(self, a: Batched, b: Batched, *zeros: Batched | None) -> tuple[Batched, ...]:
         a_zero = zeros[0] if zeros else None
@@ -230,7 +236,9 @@ class ConvInteger(Conv, onnx=Onnx("ConvInteger", 10)):
     def result_dtype(self, *inputs: Any) -> DType:
         return INT32
 
-    def infer(self, x: TensorType, weight: TensorType, x_zero: Any = None, w_zero: Any = None) -> Any:
+    def infer(
+        self, x: TensorType, weight: TensorType, x_zero: Any = None, w_zero: Any = None
+    ) -> Any:
         _check_bytes((x, x_zero), (weight, w_zero))
         require_single(x_zero)
         return TensorType(INT32, self.result_shape(x, weight))
@@ -245,7 +253,9 @@ class ConvInteger(Conv, onnx=Onnx("ConvInteger", 10)):
             return batch_decomposed(self, x, *others)
         return batch_merged(self, x, *shared(*others))
 
-    def sharding(self, x: TensorType, weight: TensorType, x_zero: Any = None, w_zero: Any = None) -> Signature:
+    def sharding(
+        self, x: TensorType, weight: TensorType, x_zero: Any = None, w_zero: Any = None
+    ) -> Signature:
         signature = super().sharding(x, weight)
         if w_zero is None or w_zero.size == 1:
             return signature

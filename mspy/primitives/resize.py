@@ -102,7 +102,9 @@ class Resize(Op, onnx=Onnx("Resize", 11)):
     ) -> TensorType:
         require_choice("mode", self.mode, ("nearest", "linear", "cubic"))
         require_choice("nearest_mode", self.nearest_mode, _NEAREST)
-        require_choice("coordinate_transformation_mode", self.coordinate_transformation_mode, _COORDINATES)
+        require_choice(
+            "coordinate_transformation_mode", self.coordinate_transformation_mode, _COORDINATES
+        )
         policies = ("stretch", "not_larger", "not_smaller")
         require_choice("keep_aspect_ratio_policy", self.keep_aspect_ratio_policy, policies)
         if self.mode != "nearest":
@@ -163,27 +165,28 @@ class Resize(Op, onnx=Onnx("Resize", 11)):
         _, size, output, scale, start, end = stretch
         # Runtimes find the nearest element in float32, and ties must fall the same way.
         at = np.arange(output, dtype=FLOAT32 if self.mode == "nearest" else FLOAT64)
-        length = output if math.isclose(scale * size, output, rel_tol=1e-6) else scale * size
         match self.coordinate_transformation_mode:
             case "asymmetric":
                 return at / scale
             case "tf_half_pixel_for_nn":
                 return (at + 0.5) / scale
             case "align_corners":
-                return at * (size - 1) / (length - 1) if output > 1 else at
+                return at * (size - 1) / (output - 1) if output > 1 else at
             case "tf_crop_and_resize" if output > 1:
-                return start * (size - 1) + at * (end - start) * (size - 1) / (length - 1)
+                return start * (size - 1) + at * (end - start) * (size - 1) / (output - 1)
             case "tf_crop_and_resize":
                 return at + (start + end) * (size - 1) / 2
             case "pytorch_half_pixel" if output == 1:
                 return at
             case "half_pixel_symmetric":
-                return size / 2 * (1 - output / length) + (at + 0.5) / scale - 0.5
+                return size / 2 * (1 - output / (scale * size)) + (at + 0.5) / scale - 0.5
         return (at + 0.5) / scale - 0.5
 
     def taps(self, stretch: Stretch) -> tuple[Array, Array]:
         """For each output element, the input positions that it mixes and their weights."""
-        at = np.nan_to_num(self.coordinates(stretch))[:, None].clip(-stretch.size - 2, 2 * stretch.size + 2)
+        at = np.nan_to_num(self.coordinates(stretch))[:, None].clip(
+            -stretch.size - 2, 2 * stretch.size + 2
+        )
         if self.mode == "nearest":
             places, weights = _NEAREST[self.nearest_mode](at), np.ones(at.shape)
         else:
@@ -192,7 +195,11 @@ class Resize(Op, onnx=Onnx("Resize", 11)):
             places = np.floor(at) + np.arange(1 - radius, radius + 1)
             distance = np.abs(places - at) * zoom
             linear = self.mode == "linear"
-            weights = np.maximum(1 - distance, 0) if linear else cubic_weight(distance, self.cubic_coeff_a)
+            weights = (
+                np.maximum(1 - distance, 0)
+                if linear
+                else cubic_weight(distance, self.cubic_coeff_a)
+            )
             if self.exclude_outside:
                 weights *= (places >= 0) & (places < stretch.size)
             total = weights.sum(1, keepdims=True)
@@ -208,13 +215,23 @@ class Resize(Op, onnx=Onnx("Resize", 11)):
         if 0 in shape:
             return np.empty(shape, x.dtype)
         mixes = self.mode != "nearest"
-        y = narrowed(x, FLOAT32 if x.dtype in HALVES or x.dtype == FLOAT32 else FLOAT64) if mixes else x
+        y = (
+            narrowed(x, FLOAT32 if x.dtype in HALVES or x.dtype == FLOAT32 else FLOAT64)
+            if mixes
+            else x
+        )
         for stretch in stretches:
             places, weights = self.taps(stretch)
-            y = _mixed(y, stretch.axis, places, weights) if mixes else loops.gather(y, places[:, 0], stretch.axis)
+            y = (
+                _mixed(y, stretch.axis, places, weights)
+                if mixes
+                else loops.gather(y, places[:, 0], stretch.axis)
+            )
         for stretch in stretches if self.crops else ():
             at = self.coordinates(stretch)
-            y[*[slice(None)] * stretch.axis, (at < 0) | (at > stretch.size - 1)] = self.extrapolation_value
+            y[*[slice(None)] * stretch.axis, (at < 0) | (at > stretch.size - 1)] = (
+                self.extrapolation_value
+            )
         return narrowed(np.rint(y) if mixes and x.dtype not in FLOATS else y, x.dtype)
 
     def _keeps(self, axis: int, x: TensorType, *settings: TensorType | None) -> bool:
@@ -240,7 +257,9 @@ class Resize(Op, onnx=Onnx("Resize", 11)):
         return batch_merged(self, x, *values)
 
     def sharding(self, x: TensorType, *settings: TensorType | None) -> Signature:
-        return Signature.keeping(x.rank, [a for a in range(x.rank) if not self._keeps(a, x, *settings)])
+        return Signature.keeping(
+            x.rank, [a for a in range(x.rank) if not self._keeps(a, x, *settings)]
+        )
 
     def local(self, shard: Shard, x: Value, *settings: Value | None) -> Value:
         if shard.splits and len(settings) == 3 and settings[2] and _given(settings[2].tensor):
