@@ -21,19 +21,22 @@ SESSION = (
 
 
 def arrays(model, kind):
-    return list(np.load(model.with_suffix(f".{kind}.npz")).values())
+    return dict(np.load(model.with_suffix(f".{kind}.npz")))
 
 
 def measure(model):
     """The ratio of TransData bytes, and a row of the table."""
     graph, inputs = mspy.load(model), arrays(model, "inputs")
-    shapes = {value.name: x.shape for value, x in zip(graph.inputs, inputs, strict=True)}
+    names = [value.name for value in graph.inputs]
+    if set(inputs) != set(names):
+        inputs = dict(zip(names, inputs.values(), strict=True))
+    shapes = {name: x.shape for name, x in inputs.items()}
     compiler, target = Compiler(graph, shapes), Target.of()
     program = compiler.compile(target)
     best, greedy = program.summary, compiler.compile(target, "greedy").summary
     ours, exact = (
-        np.concatenate([x.ravel() for x in outputs], dtype=np.float64)
-        for outputs in (program.run(inputs).values(), arrays(model, "expected"))
+        np.concatenate([x.ravel() for x in outputs.values()], dtype=np.float64)
+        for outputs in (program.run(inputs), arrays(model, "expected"))
     )
     ratio = best.transdata_bytes / greedy.transdata_bytes
     return ratio, [
