@@ -45,7 +45,11 @@ def command(
     given: Inputs = {} if inputs is None else load_arrays(inputs)
     started = time.perf_counter()
     if sharded:
+        from mspy.parallel.mpi import launched_rank
+
         results = mspy.load_plan(source).run(given)
+        if launched_rank():  # Rank 0 writes and speaks for the job.
+            return
     elif compiled:
         program = mspy.load_program(source)
         results = program.run(given, threads=threads)

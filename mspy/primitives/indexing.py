@@ -85,9 +85,10 @@ class Gather(Movement, onnx="Gather"):
 
     def sharding(self, x: TensorType, indices: TensorType) -> Signature:
         axis, shared = axis_index(self.axis, x.rank), self.batch_dims
-        table = factors_of(x.rank, [axis])
-        own = tuple(range(x.rank, x.rank + indices.rank - shared))
-        return Signature((table, table[:shared] + own), (table[:axis] + own + table[axis + 1 :],))
+        end = axis + indices.rank - shared
+        result = factors_of(end + x.rank - axis - 1)
+        table = (*result[:axis], None, *result[end:])
+        return Signature((table, result[:shared] + result[axis:end]), (result,))
 
     def to_onnx(self, opset: int) -> dict[str, Any] | None:
         return None if self.batch_dims else super().to_onnx(opset)
@@ -175,9 +176,10 @@ class GatherNd(Movement, onnx=Onnx("GatherND", 11)):
 
     def sharding(self, x: TensorType, indices: TensorType) -> Signature:
         shared, length = self.batch_dims, indices.static_shape[-1]
-        table = factors_of(x.rank, range(shared, shared + length))
-        picks = table[:shared] + tuple(range(x.rank, x.rank + indices.rank - 1 - shared))
-        return Signature((table, (*picks, None)), (picks + table[shared + length :],))
+        end = indices.rank - 1
+        result = factors_of(end + x.rank - shared - length)
+        table = (*result[:shared], *[None] * length, *result[end:])
+        return Signature((table, (*result[:end], None)), (result,))
 
     def to_onnx(self, opset: int) -> dict[str, Any] | None:
         return None if self.batch_dims and opset < 12 else super().to_onnx(opset)

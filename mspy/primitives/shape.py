@@ -103,7 +103,7 @@ class Reshaping(Op, family=True):
         result = self.infer(x, *settings)
         assert isinstance(result, TensorType)
         before, after = _reshape_factors(x.static_shape, result.static_shape)
-        return Signature((before,), (after,))
+        return Signature((before,), (after,), spills=True)
 
     def local(self, shard: Shard, x: Value, *settings: Any) -> Value:
         return reshape(x, shard.shapes[0])

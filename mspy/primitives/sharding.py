@@ -16,7 +16,7 @@ class Signature(NamedTuple):
 
     So n must divide all those dims, which need not be equal: a Reshape of [768] to [12, 64] gives
     768 and 12 one factor. A factor that no output bears is contracted, and splitting it leaves
-    partial results to combine.
+    partial results to combine. In the device matrix, factors stand in the order of their numbers.
     """
 
     inputs: tuple[Factors | None, ...]
@@ -28,6 +28,9 @@ class Signature(NamedTuple):
     """Pairs of a factor and one more number that its split must divide, such as a group count."""
     added: tuple[int, ...] = ()
     """Inputs that are added to the sum, as a bias is, and so must count in just one partial."""
+    spills: bool = False
+    """Whether a split that leaves one element of its dim may go on into the unsplit dims after it,
+    as it can in a Reshape."""
 
     @staticmethod
     def keeping(

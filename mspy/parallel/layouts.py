@@ -1,0 +1,80 @@
+"""Which part of a tensor each rank holds."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Final, NamedTuple
+
+from mspy.primitives.collectives import Group
+
+UNCUT: Final = Group(1, 1)
+
+
+class Layout(NamedTuple):
+    """A dim is cut among a group: a rank holds the slice that its place in the group names.
+
+    Unlike a device matrix with a tensor map, this form is canonical: two layouts are equal exactly
+    when every rank holds the same elements under both.
+    """
+
+    cuts: tuple[Group, ...]
+    partial: tuple[Group, ...] = ()
+    """Groups whose members hold partial results that are yet to be combined."""
+
+    @staticmethod
+    def whole(rank: int) -> Layout:
+        return Layout((UNCUT,) * rank)
+
+    @staticmethod
+    def from_map(device_matrix: Sequence[int], tensor_map: Sequence[int]) -> Layout:
+        """From MindSpore's form, where axes count from the right and -1 leaves a dim whole."""
+        sizes = device_matrix[::-1]
+        return Layout(
+            tuple(UNCUT if a < 0 else cut(sizes[a], math.prod(sizes[:a])) for a in tensor_map)
+        )
+
+    def to_map(self, devices: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The smallest device matrix that can say this layout, and the tensor map."""
+        edges = {1, devices, *(g.stride * n for g in self.cuts for n in (1, g.size))}
+        strides = sorted(edges)
+        matrix = [high // low for low, high in zip(strides, strides[1:], strict=False)]
+        axes = (strides.index(group.stride) if group.size > 1 else -1 for group in self.cuts)
+        return tuple(matrix[::-1] or [1]), tuple(axes)
+
+    @property
+    def splits(self) -> tuple[int, ...]:
+        return tuple(group.size for group in self.cuts)
+
+    @property
+    def parts(self) -> int:
+        """How many different slices there are."""
+        return math.prod(self.splits)
+
+    @property
+    def settled(self) -> Layout:
+        """The layout once partial results are combined."""
+        return Layout(self.cuts) if self.partial else self
+
+    def slice_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
+        return tuple(dim // group.size for dim, group in zip(shape, self.cuts, strict=True))
+
+    def region(self, shape: Sequence[int], rank: int) -> tuple[slice, ...]:
+        """Where a rank's slice lies in the whole tensor."""
+        pairs = zip(self.slice_shape(shape), self.cuts, strict=True)
+        return tuple(slice(n * g.place(rank), n * (g.place(rank) + 1)) for n, g in pairs)
+
+    def holders(self) -> list[int]:
+        """One rank for each different slice."""
+        ranks = [0]
+        for group in self.cuts:
+            ranks = [member for rank in ranks for member in group.members(rank)]
+        return ranks
+
+    def holder(self, rank: int) -> int:
+        """The one of `holders` that has the same slice as `rank`."""
+        return sum(group.place(rank) * group.stride for group in self.cuts)
+
+
+def cut(size: int, stride: int) -> Group:
+    return Group(size, stride) if size > 1 else UNCUT

@@ -1,0 +1,186 @@
+"""From a graph to its plan."""
+
+import math
+import numbers
+import time
+from collections.abc import Iterable, Mapping
+from typing import Final
+
+from mspy.device import DEFAULT_SOC, Chip, chip_named
+from mspy.ir import Graph, Node
+from mspy.parallel.costs import CostModel, MindSporeCost, TimeCost, whole_bytes
+from mspy.parallel.memory import ledger_of
+from mspy.parallel.partition import partition
+from mspy.parallel.pins import Pins, pinned_strategies, read_pins, strategy_file
+from mspy.parallel.plan import Plan
+from mspy.parallel.propagation import data_parallel, propagated
+from mspy.parallel.search import Ledger, Solution, solve_within
+from mspy.parallel.space import Space
+from mspy.parallel.strategies import MAX_DEVICES
+from mspy.parallel.summary import Summary
+from mspy.passes.inference import InputShapes, require_static_inputs
+from mspy.passes.tidy import tidy
+from mspy.support.errors import UnsupportedError, UsageError
+from mspy.support.limits import MAX_FOLDED_BYTES
+from mspy.support.memory import collector_paused
+from mspy.support.text import byte_size, counted
+
+COST_MODELS: Final = ("time", "mindspore_training", "mindspore_inference")
+MODES: Final = ("search", "propagate")
+TIME_LIMIT: Final = 20.0
+
+
+def shard(
+    graph: Graph,
+    devices: int,
+    *,
+    input_shape: InputShapes | None = None,
+    soc_version: str = DEFAULT_SOC,
+    memory_limit: int | None = None,
+    pin: Pins | None = None,
+    cost_model: str | MindSporeCost = "time",
+    mode: str = "search",
+    fully_use_devices: bool = False,
+    time_limit: float = TIME_LIMIT,
+) -> Plan:
+    """The cheapest way to run `graph` on `devices` chips with `memory_limit` bytes each.
+
+    `pin` fixes the strategies of some nodes. The mode "propagate" spreads those to the other nodes
+    without a search. After `time_limit` seconds the search gives the best plan that it has.
+    """
+    _require_options(devices, memory_limit, mode, time_limit)
+    chip = chip_named(soc_version)
+    model = _cost_model(cost_model, chip)
+    pins = read_pins({} if pin is None else pin)
+    if mode == "propagate" and not pins:
+        raise UsageError("there is no pin to propagate from", hint="pin at least one node")
+    with collector_paused():
+        space = Space(_prepared(graph, input_shape), int(devices), model, fully_use_devices)
+        search = _Search(space, int(memory_limit or model.capacity), time_limit)
+        pinned = pinned_strategies(space, pins)
+        baseline = search.following(data_parallel(space), math.inf)
+        if mode == "propagate":
+            found = search.following(propagated(space, pinned), search.limit)
+        else:
+            found = search.best(pinned, baseline)
+        return _plan(space, chip, search, search.required(found, bool(pins)), baseline)
+
+
+def _require_options(devices: int, memory_limit: int | None, mode: str, time_limit: float) -> None:
+    if not isinstance(devices, numbers.Integral) or not 1 <= devices <= MAX_DEVICES:
+        raise UsageError(f"cannot plan for {devices!r} devices", hint=f"give 1 to {MAX_DEVICES:,}")
+    if memory_limit is not None and not (
+        isinstance(memory_limit, numbers.Real) and 1 <= memory_limit < 2**63
+    ):
+        raise UsageError(f"{memory_limit!r} is no memory limit", hint="give a number of bytes")
+    if not isinstance(time_limit, numbers.Real) or not time_limit >= 0:
+        raise UsageError(f"{time_limit!r} is no time limit", hint="give a number of seconds")
+    if mode not in MODES:
+        raise UsageError(f"there is no mode `{mode}`", hint=f"use one of {', '.join(MODES)}")
+
+
+def _cost_model(given: str | MindSporeCost, chip: Chip) -> CostModel:
+    if isinstance(given, MindSporeCost):
+        return given
+    if given not in COST_MODELS:
+        hint = f"use one of {', '.join(COST_MODELS)}"
+        raise UsageError(f"there is no cost model `{given}`", hint=hint)
+    return TimeCost(chip) if given == "time" else MindSporeCost(given == "mindspore_training")
+
+
+def _prepared(graph: Graph, input_shape: InputShapes | None) -> Graph:
+    """A tidy copy in which every node has a name of its own, for strategies to go by."""
+    graph = tidy(graph, input_shape, fold_limit=MAX_FOLDED_BYTES)
+    require_static_inputs(graph)
+    given = {node.name for node in graph.nodes}
+    taken = {""}
+    for number, node in enumerate(graph.nodes):
+        if node.op.effectful:
+            raise UnsupportedError(
+                f"`{node.name}` ({node.op_type}) has side effects, which ranks cannot share",
+                hint="shard a graph that only computes outputs, such as the model's forward pass",
+                node=node.name,
+            )
+        if node.name in taken:
+            node.name = f"{node.name or node.op_type}_{number}"
+            while node.name in given or node.name in taken:
+                node.name += "_"
+        taken.add(node.name)
+    return graph
+
+
+class _Search:
+    def __init__(self, space: Space, limit: int, seconds: float) -> None:
+        self.space, self.limit, self.seconds = space, limit, seconds
+        self.ledger: Ledger = ledger_of(space)
+
+    def within(self, allowed: Mapping[Node, Iterable[int]], limit: float) -> Solution:
+        kept = self.space.states(allowed)
+        problem, ledger = self.space.problem.restricted(kept), self.ledger.restricted(kept)
+        found = solve_within(problem, ledger, limit, time.monotonic() + self.seconds)
+        if found.cost == math.inf:
+            return found
+        return found._replace(choice=self.space.trimmed(found.among(kept)))
+
+    def following(self, strategies: Mapping[Node, int] | None, limit: float) -> Solution:
+        """The plan with these strategies. All that it proves is that no node can cost less."""
+        if strategies is None:
+            return Solution([], math.inf, math.inf)
+        found = self.within({node: [index] for node, index in strategies.items()}, limit)
+        least = float(sum(own.min() for own in self.space.problem.own))
+        return found._replace(bound=least) if found.cost < math.inf else found
+
+    def best(self, pinned: Mapping[Node, Iterable[int]], baseline: Solution) -> Solution:
+        found = self.within(pinned, self.limit)
+        # Out of time, or by a rounding of the sum, the search may be behind data parallelism.
+        if self.fits(baseline) and baseline.cost < found.cost:
+            sites = self.space.sites
+            if all(baseline.choice[sites[node].variable] in pinned[node] for node in pinned):
+                return baseline._replace(bound=found.bound)
+        return found
+
+    def fits(self, solution: Solution) -> bool:
+        return solution.cost < math.inf and self.ledger.peak(solution.choice) <= self.limit
+
+    def required(self, found: Solution, pinned: bool) -> Solution:
+        if found.cost < math.inf:
+            return found
+        room = f"{byte_size(self.limit)} on each of {counted(self.space.devices, 'device')}"
+        if found.bound < math.inf:
+            raise UsageError(
+                f"the search found no plan that fits in {room} within {self.seconds:g} s",
+                hint="raise --time_limit or --memory_limit, or use more devices",
+            )
+        least = self.ledger.least_peak()
+        raise UsageError(
+            f"no plan {'with these pins ' * pinned}fits in {room}"
+            + (f": each needs at least {least:,} bytes" if least > self.limit else ""),
+            hint="raise --memory_limit, or use more devices or smaller inputs",
+        )
+
+
+def _plan(space: Space, chip: Chip, search: _Search, found: Solution, baseline: Solution) -> Plan:
+    choice, ledger = found.choice, search.ledger
+    divided, transfers = partition(space, choice)
+    summary = Summary(
+        devices=space.devices,
+        soc_version=chip.name,
+        cost_model=space.model.name,
+        cost=found.cost,
+        lower_bound=found.cost if found.optimal else found.bound,
+        optimal=found.optimal,
+        peak_memory_bytes=ledger.peak(choice),
+        weight_bytes=sum(
+            whole_bytes(x.type) // space.held[x].under(choice).parts for x in space.graph.constants
+        ),
+        memory_limit=search.limit,
+        data_parallel_cost=baseline.cost if search.fits(baseline) else None,
+        data_parallel_memory_bytes=ledger.peak(baseline.choice) if baseline.choice else None,
+        strategies={
+            node.name: site.menu.splits(space.strategy(node, choice))
+            for node, site in space.sites.items()
+        },
+        operators={node.name: node.op_type for node in space.sites},
+        collectives=transfers,
+    )
+    return Plan(divided, summary, strategy_file(space, choice))

@@ -1,0 +1,86 @@
+"""Plans that follow from a start without a search: data parallelism, and spreading from pins."""
+
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from mspy.ir import Array, Node, Value
+from mspy.parallel.costs import slice_bytes
+from mspy.parallel.layouts import Layout, cut
+from mspy.parallel.routes import Price, route_prices, traffic
+from mspy.parallel.space import Space
+from mspy.parallel.strategies import static_shape
+from mspy.primitives.collectives import RankSlice
+
+
+def data_parallel(space: Space) -> dict[Node, int] | None:
+    """The strategies that split the batch over all devices and leave every weight whole.
+
+    The batch is dim 0 of the first input, and of those that agree with it. A node that cannot split
+    it runs whole. There is no such plan unless the devices divide the batch.
+    """
+    shapes = {x: shape for x in space.graph.inputs if (shape := static_shape(x.type))}
+    batch = next(iter(shapes.values()), (1,))[0]
+    if batch % space.devices:
+        return None
+    split: dict[Value | None, Layout] = {
+        x: Layout((cut(space.devices, 1), *Layout.whole(len(shape) - 1).cuts))
+        for x, shape in shapes.items()
+        if shape[0] == batch
+    }
+    chosen = {}
+    for node, (_, menu, inputs, _) in space.sites.items():
+        following = (
+            port.layouts.index(split[value])
+            for value, port in zip(node.inputs, inputs, strict=True)
+            if value in split and split[value] in port.layouts
+        )
+        chosen[node] = next(following, len(menu.strategies) - 1)
+        for value, layout in zip(node.outputs, menu.strategies[chosen[node]].outputs, strict=True):
+            if layout.parts > 1:
+                split[value] = layout.settled
+    return chosen
+
+
+def propagated(space: Space, pinned: Mapping[Node, Sequence[int]]) -> dict[Node, int]:
+    """MindSpore's sharding propagation: breadth first, each node suiting the one it is reached from.
+
+    Nodes that no pin reaches are left out.
+    """
+    chosen = {node: strategies[0] for node, strategies in pinned.items()}
+    queue = deque(chosen)
+    while queue:
+        node = queue.popleft()
+        for neighbour, sources, targets in _neighbours(space, node, chosen[node]):
+            if neighbour not in chosen:
+                chosen[neighbour] = _most_suited(space, neighbour, sources, targets)
+                queue.append(neighbour)
+    return chosen
+
+
+def _neighbours(
+    space: Space, node: Node, state: int
+) -> Iterator[tuple[Node, Sequence[Layout], Sequence[Layout]]]:
+    """Each with the layouts at both ends of the edge: the node's own one, and all the other's."""
+    site = space.sites[node]
+    for value, made in zip(node.outputs, site.outputs, strict=True):
+        for reader, port in space.readers.get(value, ()):
+            yield reader, [made.layouts[state].settled], port.layouts
+    for given, port in zip(node.inputs, site.inputs, strict=True):
+        if given is not None and given.producer is not None:
+            layouts = space.sites[given.producer].outputs[given.index].layouts
+            yield given.producer, [layout.settled for layout in layouts], [port.layouts[state]]
+
+
+def _most_suited(
+    space: Space, node: Node, sources: Sequence[Layout], targets: Sequence[Layout]
+) -> int:
+    menu = space.sites[node].menu
+    results = [strategy.outputs[0] for strategy in menu.strategies]
+    keys: list[Array] = [
+        traffic(sources, targets).ravel(),
+        route_prices(sources, targets, {RankSlice: Price(n=1)}).ravel(),
+        slice_bytes(menu.output_types[0], results) * [bool(y.partial) for y in results],
+    ]
+    return int(np.lexsort(keys[::-1])[0])  # Of equals, the first has the most slices.

@@ -1,0 +1,68 @@
+"""Running every rank of a partition, and putting the outputs together."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from mspy.parallel import mpi
+from mspy.parallel.layouts import Layout
+from mspy.parallel.partition import Partition, sliced, whole_shape
+from mspy.parallel.threads import ThreadWorld, run_ranks
+from mspy.passes.inputs import Inputs, bind_inputs
+from mspy.primitives.collectives import AllGather
+
+# Runs one rank on its slices of the inputs. It should call the check, if any, between nodes.
+Runner: TypeAlias = Callable[[int, list[Any], Callable[..., None] | None], Sequence[Any]]
+
+
+def run_partition(partition: Partition, runner: Runner, inputs: Inputs) -> dict[str, Any]:
+    """Under mpiexec this process is one rank, and every rank gets all the outputs."""
+    run = _run_here if mpi.launched_rank() is None else _run_as_rank
+    return dict(zip(partition.graph.output_names, run(partition, runner, inputs), strict=True))
+
+
+def _bound(partition: Partition, inputs: Inputs) -> list[tuple[Any, Layout]]:
+    names = (x.name for x in partition.graph.inputs)
+    arrays, _ = bind_inputs(list(zip(names, partition.input_types(), strict=False)), inputs)
+    return list(zip(arrays, partition.inputs, strict=True))
+
+
+def _run_here(partition: Partition, runner: Runner, inputs: Inputs) -> list[Any]:
+    given = _bound(partition, inputs)
+
+    def work(world: ThreadWorld) -> Sequence[Any]:
+        return runner(world.rank, [sliced(*pair, world.rank) for pair in given], world.check)
+
+    results = zip(*run_ranks(partition.devices, work), strict=True)
+    return [_assembled(*pair) for pair in zip(results, partition.outputs, strict=True)]
+
+
+def _assembled(slices: Sequence[Any], layout: Layout) -> Any:
+    if layout.parts == 1:
+        return _owned(slices[0])
+    whole = np.empty(whole_shape(slices[0].shape, layout), slices[0].dtype)
+    for rank in layout.holders():
+        whole[layout.region(whole.shape, rank)] = slices[rank]
+    return whole
+
+
+def _run_as_rank(partition: Partition, runner: Runner, inputs: Inputs) -> list[Any]:
+    with mpi.joined_job(partition.devices) as world:
+        mine = [sliced(*pair, world.rank) for pair in _bound(partition, inputs)]
+        results = runner(world.rank, mine, None)
+        return [_gathered(*pair) for pair in zip(results, partition.outputs, strict=True)]
+
+
+def _gathered(result: Any, layout: Layout) -> Any:
+    for axis, (size, stride) in enumerate(layout.cuts):
+        if size > 1:
+            result = AllGather(rank_size=size, stride=stride, axis=axis).kernel(result)
+    return result if layout.parts > 1 else _owned(result)
+
+
+def _owned(result: Any) -> Any:
+    """A result may be a view of an input or a weight."""
+    if isinstance(result, list | tuple):
+        return type(result)(map(_owned, result))
+    return result.copy() if isinstance(result, np.ndarray) else result

@@ -1,0 +1,208 @@
+"""The folder of a plan.
+
+plan.json holds the graph that all ranks run. Weights that are cut among the same groups share
+files, one for each different slice, so nothing is stored twice and a rank maps only its own.
+"""
+
+import hashlib
+import json
+import math
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Final
+
+import numpy as np
+
+from mspy.ir import Array, TensorType, infer_graph
+from mspy.ir.dtypes import NATIVE, dtype_name, dtype_named
+from mspy.parallel.layouts import Layout
+from mspy.parallel.partition import Partition
+from mspy.parallel.strategies import MAX_DEVICES, static_shape
+from mspy.parallel.summary import Summary
+from mspy.passes.weights import chunks
+from mspy.primitives.collectives import Group
+from mspy.primitives.serialize import fetch_inline, graph_from_data, graph_to_data, inline_array
+from mspy.support.errors import FileError, ModelError
+from mspy.support.files import StrPath, map_file, read_text, replace_folder
+from mspy.support.progress import track
+
+FORMAT_VERSION: Final = 1
+PLAN_FILE: Final = "plan.json"
+STRATEGY_FILE: Final = "strategy.json"
+_WEIGHTS: Final = "weights"
+_WHOLE: Final = "whole.bin"
+_ALIGNMENT: Final = 64
+_MALFORMED: Final = (
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    ModelError,
+    RecursionError,
+    TypeError,
+    ValueError,
+)
+
+
+def is_plan_folder(folder: Path) -> bool:
+    """Whether it holds a plan and nothing else, so that replacing it loses nothing of the user's."""
+    names = {path.name for path in folder.iterdir()}
+    return (
+        {PLAN_FILE, _WEIGHTS} <= names <= {PLAN_FILE, STRATEGY_FILE, _WEIGHTS}
+        and (folder / _WEIGHTS / _WHOLE).is_file()
+        and all(path.suffix == ".bin" for path in (folder / _WEIGHTS).iterdir())
+    )
+
+
+def _padded(nbytes: int) -> int:
+    return -(-nbytes // _ALIGNMENT) * _ALIGNMENT
+
+
+def _file_name(layout: Layout, rank: int) -> str:
+    """Such as `4x2-rank6.bin`: cut 4 ways among ranks 2 apart, and first held by rank 6."""
+    groups = sorted(group for group in layout.cuts if group.size > 1)
+    return (
+        f"{'_'.join(f'{size}x{stride}' for size, stride in groups)}-rank{layout.holder(rank)}.bin"
+    )
+
+
+def _write_arrays(path: Path, arrays: Iterable[Array]) -> None:
+    with path.open("wb") as file:
+        for array in arrays:
+            file.writelines(chunks(array))
+            file.write(bytes(_padded(array.nbytes) - array.nbytes))
+
+
+def _digest(document: dict[str, Any]) -> str:
+    content = {key: value for key, value in document.items() if key != "sha256"}
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def save(folder: StrPath, partition: Partition, summary: Summary, mindspore: Any) -> None:
+    whole: list[Array] = []
+    offsets = [0]
+
+    def store(array: Array) -> Any:
+        if array.nbytes <= _ALIGNMENT or array.dtype not in NATIVE:
+            return inline_array(array)
+        whole.append(array)
+        offsets.append(offsets[-1] + _padded(array.nbytes))
+        return {"dtype": dtype_name(array.dtype), "shape": array.shape, "offset": offsets[-2]}
+
+    document = {
+        "format_version": FORMAT_VERSION,
+        "summary": summary.to_json(),
+        "layouts": {
+            side: [layout.cuts for layout in getattr(partition, side)]
+            for side in ("inputs", "weights", "outputs")
+        },
+        "graph": graph_to_data(partition.graph, store),
+        "whole_bytes": offsets[-1],
+        "mindspore": mindspore,
+    }
+    files: dict[str, list[tuple[int, int]]] = {}
+    for index, layout in enumerate(partition.weights):
+        for rank in layout.holders():
+            files.setdefault(_file_name(layout, rank), []).append((index, rank))
+    with replace_folder(folder, is_plan_folder) as scratch:
+        (scratch / PLAN_FILE).write_text(json.dumps(document | {"sha256": _digest(document)}))
+        (scratch / STRATEGY_FILE).write_text(json.dumps(mindspore))
+        (scratch / _WEIGHTS).mkdir()
+        _write_arrays(scratch / _WEIGHTS / _WHOLE, track(whole, "writing weights"))
+        for name, slices in track(files.items(), "writing slices"):
+            _write_arrays(scratch / _WEIGHTS / name, (partition.weight_slice(*s) for s in slices))
+
+
+def load(folder: StrPath) -> tuple[Partition, Summary, Any]:
+    try:
+        document = json.loads(read_text(Path(folder) / PLAN_FILE, "plan"))
+        version = document["format_version"]
+        if version > FORMAT_VERSION:
+            raise FileError(
+                f"the plan in `{folder}` has format_version {version}, and this mspy reads up to "
+                f"{FORMAT_VERSION}",
+                hint="upgrade mspy, or shard the model again with this version",
+            )
+        if document["sha256"] != _digest(document):
+            raise _damaged(folder, f"{PLAN_FILE} has been changed since it was written")
+        summary = Summary.from_json(document["summary"])
+        return _partition(Path(folder), document, summary.devices), summary, document["mindspore"]
+    except _MALFORMED as error:
+        cause = error.message if isinstance(error, ModelError) else repr(error)
+        raise _damaged(folder, f"{PLAN_FILE} cannot be read: {cause}") from None
+
+
+def _damaged(folder: StrPath, cause: str) -> FileError:
+    return FileError(
+        f"the plan in `{folder}` is damaged: {cause}",
+        hint="shard the model again; to change strategies, pass them to --pin",
+    )
+
+
+def _mapped(folder: Path, name: str, nbytes: int) -> memoryview:
+    data = map_file(folder / _WEIGHTS / name, "weights file")
+    if len(data) != nbytes:
+        raise _damaged(folder, f"{_WEIGHTS}/{name} has {len(data):,} bytes, not {nbytes:,}")
+    return data
+
+
+def _array(data: memoryview, kind: TensorType, offset: int) -> Array:
+    shape = kind.static_shape
+    return np.frombuffer(data, kind.dtype, math.prod(shape), offset).reshape(shape)
+
+
+def _partition(folder: Path, document: Any, devices: int) -> Partition:
+    if type(devices) is not int or not 1 <= devices <= MAX_DEVICES:
+        raise ValueError("the number of devices is out of range")
+    whole = _mapped(folder, _WHOLE, document["whole_bytes"])
+
+    def fetch(entry: Any) -> Array:
+        if "offset" not in entry:
+            return fetch_inline(entry)
+        return _array(
+            whole, TensorType(dtype_named(entry["dtype"]), entry["shape"]), entry["offset"]
+        )
+
+    graph = graph_from_data(document["graph"], fetch)
+    infer_graph(graph)
+    inputs, weights, outputs = (
+        [_layout(cuts, devices) for cuts in document["layouts"][side]]
+        for side in ("inputs", "weights", "outputs")
+    )
+    values = [*graph.inputs, *graph.outputs]
+    for value, layout in zip(values, inputs + weights + outputs, strict=True):
+        if layout.parts > 1 and len(layout.cuts) != len(static_shape(value.type)):
+            raise ValueError("a layout does not fit its tensor")
+    kinds = [value.tensor for value in graph.inputs[len(inputs) :]]
+    return Partition(devices, graph, inputs, weights, outputs, _Slices(folder, kinds, weights))
+
+
+def _layout(cuts: Any, devices: int) -> Layout:
+    layout = Layout(tuple(Group(int(size), int(stride)) for size, stride in cuts))
+    if any(min(group) < 1 or devices % math.prod(group) for group in layout.cuts):
+        raise ValueError("a layout does not fit the devices")
+    if layout.parts > devices or layout.holder(devices - 1) >= devices:
+        raise ValueError("a layout cuts two dims among the same ranks")
+    return layout
+
+
+class _Slices:
+    """Maps a file when a rank first asks for one of its slices."""
+
+    def __init__(
+        self, folder: Path, kinds: Sequence[TensorType], layouts: Sequence[Layout]
+    ) -> None:
+        self._folder, self._kinds, self._layouts = folder.absolute(), kinds, layouts
+        self._offsets: list[int] = []
+        self._sizes: dict[str, int] = {}  # Those of rank 0's files. Other ranks' are as long.
+        self._files: dict[str, memoryview] = {}
+        for kind, layout in zip(kinds, layouts, strict=True):
+            name = _file_name(layout, 0)
+            self._offsets.append(self._sizes.get(name, 0))
+            self._sizes[name] = self._offsets[-1] + _padded(kind.nbytes)
+
+    def __call__(self, index: int, rank: int) -> Array:
+        layout = self._layouts[index]
+        name = _file_name(layout, rank)
+        if name not in self._files:
+            self._files[name] = _mapped(self._folder, name, self._sizes[_file_name(layout, 0)])
+        return _array(self._files[name], self._kinds[index], self._offsets[index])

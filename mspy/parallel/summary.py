@@ -1,0 +1,42 @@
+"""What the planner found, as plain data."""
+
+from typing import Any, NamedTuple
+
+from mspy.parallel.partition import Transfer
+from mspy.parallel.strategies import Splits
+
+
+class Summary(NamedTuple):
+    devices: int
+    soc_version: str
+    cost_model: str
+    cost: float
+    """Microseconds under the `time` model, and weighted bytes under MindSpore's."""
+    lower_bound: float
+    """No plan within the limit and the pins costs less."""
+    optimal: bool
+    peak_memory_bytes: int
+    weight_bytes: int
+    memory_limit: int
+    data_parallel_cost: float | None
+    """None if the devices do not divide the batch, or if that plan passes the memory limit."""
+    data_parallel_memory_bytes: int | None
+    strategies: dict[str, Splits]
+    operators: dict[str, str]
+    collectives: list[Transfer]
+
+    @property
+    def gap(self) -> float:
+        """The most by which a better plan could be cheaper, as a share of the cost."""
+        return 0.0 if self.optimal else 1 - self.lower_bound / self.cost
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict() | {"collectives": [each._asdict() for each in self.collectives]}
+
+    @staticmethod
+    def from_json(data: Any) -> "Summary":
+        summary = Summary(**data)
+        return summary._replace(
+            strategies={name: tuple(map(tuple, s)) for name, s in data["strategies"].items()},
+            collectives=[Transfer(**each) for each in data["collectives"]],
+        )
