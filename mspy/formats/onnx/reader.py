@@ -157,7 +157,7 @@ class _Reader:
         while outputs and not outputs[-1] and op_type != "Split":
             outputs.pop()
         inputs = [scope.lookup(input_name, name) for input_name in proto.get("input", ())]
-        source = NodeSource(op_type, message, len(inputs))
+        source = NodeSource(op_type, message, len(inputs), bool(proto.get("name")))
         try:
             if not outputs:
                 raise ModelError("it has no outputs")

@@ -1,0 +1,125 @@
+"""Putting into words why a model fails."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Final
+
+from mspy.device import Chip
+from mspy.ir import Node, Value
+from mspy.ir.dtypes import FLOAT16
+from mspy.precision.lockstep import Reading
+from mspy.precision.metrics import FLOAT16_LEAST_NORMAL, Marks, largest_finite
+from mspy.precision.placement import Placement
+from mspy.precision.report import Finding
+
+_JUMP: Final = 4  # An error that grows this much at one node did not merely build up.
+_LISTED: Final = 4
+
+
+def number(value: float) -> str:
+    return f"{value:.0f}" if 1e4 <= abs(value) < 1e6 else f"{value:.4g}"
+
+
+def percent(error: float) -> str:
+    return f"{100 * error:.3g}%" if error < 10 else "far more than 100%"
+
+
+def overflow_peak(reading: Reading, limit: float) -> float:
+    """How large the values really are. The device's own may be smaller, after an earlier overflow."""
+    true = max(reading.magnitude, reading.largest_input[0])
+    return true if true > limit and (math.isfinite(true) or not reading.peak) else reading.peak
+
+
+class Diagnosis:
+    def __init__(self, readings: Mapping[Node, Reading], placement: Placement, chip: Chip, marks: Marks):
+        self.readings, self.placement, self.chip, self.marks = readings, placement, chip, marks
+
+    def of(self, harmful: Collection[Node], output: Value) -> Finding | None:
+        """The first harmful overflow, or else the place where a failing output's error sets in."""
+        if harmful:
+            return self._overflow(next(node for node in self.readings if node in harmful))
+        node = self._onset(output)
+        return node and self._loss(node)
+
+    def _overflow(self, node: Node) -> Finding:
+        reading, dtype = self.readings[node], self.placement.dtypes.get(node, FLOAT16)
+        limit, (largest, name) = largest_finite(dtype), reading.largest_input
+        peak, what = overflow_peak(reading, limit), f"input `{name}`" if name else "a constant"
+        if largest > limit:
+            cause = f"{what} reaches {number(largest)}, which exceeds {number(limit)}"
+        else:
+            part = "its result" if reading.magnitude > limit else "a value within it"
+            lead = f"{what} reaches {number(largest)}, and " if largest else ""
+            cause = f"{lead}{part}, {number(peak)}, exceeds {number(limit)}"
+        count = f"{reading.overflowed:,} of {max(reading.size, reading.overflowed):,} values"
+        effect = (
+            f"this chip saturates: {count} become {number(limit)} and no Inf appears"
+            if self.chip.saturates
+            else f"{count} become Inf, which later nodes may turn into NaN or 0"
+        )
+        message = f"{node.label} overflows {dtype} on {self.chip.name}"
+        return Finding("fp16-overflow", node.name, message, (cause, effect), self._hint(node, self._readers(node, limit)))
+
+    def _readers(self, node: Node, limit: float) -> list[Node]:
+        """The nodes that the oversized values pass through before they are back in range."""
+        found, pending = dict[Node, None](), [node]
+        while pending and len(found) <= _LISTED:
+            current = pending.pop(0)
+            if self.readings[current].magnitude > limit:
+                users = [user for y in current.outputs for user in y.users if user not in found]
+                found.update(dict.fromkeys(users))
+                pending += users
+        return list(found)
+
+    def _error(self, node: Node) -> float:
+        reading = self.readings[node]
+        return reading.inputs_error if reading.error_in_range is None else reading.error_in_range
+
+    def _onset(self, output: Value) -> Node | None:
+        node, seen = output.producer, None
+        while node is not None:
+            seen = node if self.readings[node].error is not None else seen
+            worst = max(_producers(node), key=self._error, default=None)
+            measured = self.readings[node].error is not None
+            floor = min(self.marks.max_distance, self._error(node) / _JUMP)
+            if worst is None or (measured and self._error(worst) < floor):
+                break
+            node = worst
+        return seen
+
+    def _loss(self, node: Node) -> Finding:
+        reading, dtype = self.readings[node], self.placement.dtypes.get(node, FLOAT16)
+        error, before = self._error(node), max(map(self._error, _producers(node)), default=0.0)
+        growth = f"its inputs are off by {percent(before)}, and its result by {percent(error)}"
+        if reading.invalid:
+            code, verb = "fp16-invalid", f"gives NaN in {dtype}"
+            fate = "this chip turns them into 0" if self.chip.saturates else "they spread"
+            cause, helpers = f"{reading.invalid:,} values are NaN, and {fate}", _producers(node)
+        elif (reading.own_error or 0) > error / _JUMP and (
+            reading.underflowed or 0 < reading.magnitude < FLOAT16_LEAST_NORMAL
+        ):
+            code, verb = "fp16-underflow", f"underflows {dtype}"
+            cause = f"{reading.underflowed:,} values become 0, and those below 6.1e-05 lose digits"
+            helpers = [user for y in node.outputs for user in y.users]
+        elif error < self.marks.max_distance / _JUMP:
+            code, verb = "fp16-rounding", f"starts a chain of {dtype} roundings that adds up"
+            cause, helpers = "no single node is at fault", []
+        elif reading.largest_input[0] > 10 * reading.magnitude:
+            code, verb = "fp16-cancellation", f"cancels the digits that {dtype} holds"
+            cause = f"inputs of up to {number(reading.largest_input[0])} leave a result of at most {number(reading.magnitude)}"
+            helpers = _producers(node)
+        else:
+            code, verb = "fp16-rounding", f"magnifies {dtype} rounding"
+            cause, helpers = "a small change in its inputs changes its result a lot", _producers(node)
+        message = f"{node.label} {verb} on {self.chip.name}"
+        return Finding(code, node.name, message, (cause, growth), self._hint(node, helpers))
+
+    def _hint(self, node: Node, helpers: Sequence[Node]) -> str:
+        names = [f"`{other.name}`" for other in helpers if self.placement.places[other] != "folded"]
+        listed = ", ".join(names[:_LISTED]) + (" and more" if len(names) > _LISTED else "")
+        together = f", together with {listed}" if names else ""
+        return f"keep this node in float32{together}; `--fix KEEP.cfg` finds all that must be kept"
+
+
+def _producers(node: Node) -> list[Node]:
+    return [x.producer for x in node.inputs if x is not None and x.producer is not None]

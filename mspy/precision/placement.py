@@ -1,0 +1,56 @@
+"""What became of each of the model's nodes in a compiled program."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from mspy.ascend import Program
+from mspy.ascend.graph import HOST, VIEW, Op, Tensor
+from mspy.ir import DType, Graph, Node
+from mspy.ir.dtypes import FLOATS
+
+# "folded" nodes ran at compile time, and "free" ones were dropped or only move elements.
+Place = Literal["core", "aicpu", "folded", "free"]
+
+
+class Placement:
+    def __init__(self, graph: Graph, program: Program) -> None:
+        self.launches = program.variants[0].launches
+        self.ops = [op for launch in self.launches for op in launch.ops]
+        self.values = {value.name: value for node in graph.nodes for value in node.outputs}
+        self._named: dict[str, list[Node]] = {}
+        self.places: dict[Node, Place] = {}
+        self.dtypes: dict[Node, DType] = {}  # What a node of floats computes in.
+        for node in graph.nodes:
+            self._named.setdefault(node.name, []).append(node)
+            folded = all(
+                x is None or x.constant is not None or self.places.get(x.producer) == "folded"  # type: ignore[arg-type]
+                for x in node.inputs
+            )
+            known = all(getattr(y.type, "items", None) is not None for y in node.outputs)
+            self.places[node] = "folded" if known or (folded and node.op.pure) else "free"
+        self._readers: dict[Tensor, list[Op]] = {}
+        for op in self.ops:
+            for x in op.inputs:
+                self._readers.setdefault(x.storage, []).append(op)
+            for node in self.origins(op) if op.kind != VIEW else ():
+                self.places[node] = "aicpu" if op.kind == HOST else "core"
+                floats = [t for t in (op.output.dtype, *op.takes) if t in FLOATS]
+                if floats and (node not in self.dtypes or floats[0].itemsize < self.dtypes[node].itemsize):
+                    self.dtypes[node] = floats[0]
+
+    def origins(self, op: Op) -> list[Node]:
+        return [node for name in op.origins for node in self._named.get(name, ())]
+
+    def answerable(self, op: Op) -> Iterator[Node]:
+        """The nodes that answer for what an operator does to values.
+
+        A conversion that the compiler inserted is there for the nodes that read its result.
+        """
+        pending = [op]
+        while pending:
+            op = pending.pop()
+            if origins := self.origins(op) if op.kind != VIEW else []:
+                value = self.values.get(op.output.value or "")
+                yield value.producer if value and value.producer in origins else origins[-1]
+            else:
+                pending += self._readers.get(op.output.storage, ())

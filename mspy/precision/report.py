@@ -1,0 +1,148 @@
+"""What a check found."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from mspy.ascend import Summary, Target
+from mspy.precision.metrics import Marks
+from mspy.support.errors import UsageError
+from mspy.support.files import StrPath, replace_file
+
+
+class Output(NamedTuple):
+    """With several samples, an output is shown at its worst."""
+
+    name: str
+    cosine: float
+    relative_distance: float
+    nonfinite: int
+    passed: bool
+
+
+class NodeReport(NamedTuple):
+    """Ranges are the exact run's. Errors are relative distances, None where none can be seen."""
+
+    node: str
+    operator: str
+    place: str  # "core", "aicpu", "folded" or "free".
+    dtype: str | None
+    low: float | None
+    high: float | None
+    overflowed: int
+    underflowed: int
+    error: float | None
+    own_error: float | None
+
+
+class Overflow(NamedTuple):
+    node: str
+    operator: str
+    peak: float
+    values: int
+    harmful: bool
+
+
+class Obstacle(NamedTuple):
+    """A node that the AI Core cannot run."""
+
+    node: str
+    operator: str
+    reason: str
+    hint: str
+
+
+class Finding(NamedTuple):
+    code: str
+    node: str
+    message: str
+    details: tuple[str, ...]
+    hint: str
+
+
+class Fix(NamedTuple):
+    """The outcome of the search. If it has not `passed`, `alternatives` lists options that do."""
+
+    passed: bool
+    keep_dtype: tuple[str, ...] = ()
+    outputs: tuple[Output, ...] = ()
+    estimated_us: float | None = None
+    aicpu: tuple[str, ...] = ()  # Kept nodes that the AI Core has no float32 kernel for.
+    alternatives: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """The verdict and the findings describe the model as given, whether or not there is a fix."""
+
+    target: Target
+    marks: Marks
+    input_shape: str
+    seeded: bool
+    outputs: tuple[Output, ...] = ()
+    nodes: tuple[NodeReport, ...] = ()
+    overflows: tuple[Overflow, ...] = ()
+    finding: Finding | None = None
+    unsupported: tuple[Obstacle, ...] = ()
+    aicpu: tuple[Obstacle, ...] = ()
+    summary: Summary | None = None
+    fix: Fix | None = None
+
+    @property
+    def passed(self) -> bool:
+        return not self.unsupported and all(output.passed for output in self.outputs)
+
+    @property
+    def keep_dtype(self) -> list[str] | None:
+        return None if self.fix is None else list(self.fix.keep_dtype)
+
+    @property
+    def passed_with_fix(self) -> bool | None:
+        return None if self.fix is None else self.fix.passed
+
+    def to_json(self) -> dict[str, Any]:
+        data: dict[str, Any] = {
+            "passed": self.passed,
+            "soc_version": self.target.chip.name,
+            "precision_mode": self.target.mode,
+            "input_shape": self.input_shape,
+            "seeded_inputs": self.seeded,
+            **self.marks._asdict(),
+            "finding": self.finding and self.finding._asdict(),
+            "estimated_us": self.summary and self.summary.estimated_us,
+        }
+        for field in "outputs", "overflows", "unsupported", "aicpu", "nodes":
+            data[field] = [entry._asdict() for entry in getattr(self, field)]
+        if self.fix is not None:
+            data |= {
+                "keep_dtype": self.keep_dtype,
+                "passed_with_fix": self.fix.passed,
+                "outputs_with_fix": [output._asdict() for output in self.fix.outputs],
+                "estimated_us_with_fix": self.fix.estimated_us,
+                "aicpu_with_fix": list(self.fix.aicpu),
+                "alternatives": list(self.fix.alternatives),
+            }
+        return data
+
+    def save_fix(self, path: StrPath) -> None:
+        """Write the fix in the format of ATC's `--keep_dtype`."""
+        if self.fix is None or not self.fix.passed:
+            raise UsageError("the report holds no fix", hint="check with `fix=True`")
+        for name in self.fix.keep_dtype:
+            if name != name.strip() or not name.isprintable():
+                raise UsageError(
+                    f"the node name {name!r} cannot stand on a line of a keep_dtype file",
+                    hint="rename the node in the model",
+                )
+        with replace_file(path) as file:
+            file.write("".join(f"{name}\n" for name in self.fix.keep_dtype).encode())
+
+    def save_html(self, path: StrPath, title: str = "model", command: str | None = None) -> None:
+        """Write one page that works offline."""
+        from mspy.precision.page import render
+
+        with replace_file(path) as file:
+            file.write(render(self, title, command).encode(errors="backslashreplace"))
+
+    def __repr__(self) -> str:
+        cause = f": {self.finding.message}" if self.finding else ""
+        return f"<Report, {'passed' if self.passed else 'failed'}{cause}>"
