@@ -33,10 +33,16 @@ FAILED = 1
 )
 @options.input_shape
 @target_options
-@click.option("--fix", type=options.PATH, metavar="KEEP.cfg", help="Search for nodes to keep in float32.")
+@click.option(
+    "--fix", type=options.PATH, metavar="KEEP.cfg", help="Search for nodes to keep in float32."
+)
 @click.option("--html", type=options.PATH, metavar="FILE", help="Write the report as a web page.")
-@click.option("--min_cosine", default=Marks().min_cosine, show_default=True, help="An output's mark.")
-@click.option("--max_distance", default=Marks().max_distance, show_default=True, help="Its other mark.")
+@click.option(
+    "--min_cosine", default=Marks().min_cosine, show_default=True, help="An output's mark."
+)
+@click.option(
+    "--max_distance", default=Marks().max_distance, show_default=True, help="Its other mark."
+)
 @options.as_json
 @click.pass_context
 def command(
@@ -61,7 +67,9 @@ def command(
         options.require_writable(output, model, *files)
     graph = load(model)
     samples = _samples(graph, files) if files else None
-    report = check_target(graph, samples, input_shape, target, Marks(min_cosine, max_distance), bool(fix))
+    report = check_target(
+        graph, samples, input_shape, target, Marks(min_cosine, max_distance), bool(fix)
+    )
     if report.seeded and graph.inputs:
         console.show_warning(
             f'checking on seeded inputs of the shapes "{report.input_shape}". Real inputs are '

@@ -13,9 +13,17 @@ from mspy.precision.example import example
 
 # What each step shows, its command line, and the exit status that it should give.
 _STORY = (
-    ("Does it survive float16? If not, find the fix.", "check demo.onnx --inputs inputs.npz --fix keep.cfg", 1),
+    (
+        "Does it survive float16? If not, find the fix.",
+        "check demo.onnx --inputs inputs.npz --fix keep.cfg",
+        1,
+    ),
     ("Compile it with the fix.", "compile demo.onnx -o program --keep_dtype keep.cfg", 0),
-    ("Run its kernels on the emulator.", "run program --inputs inputs.npz --outputs outputs.npz", 0),
+    (
+        "Run its kernels on the emulator.",
+        "run program --inputs inputs.npz --outputs outputs.npz",
+        0,
+    ),
     ("With the fix, it passes.", "check demo.onnx --inputs inputs.npz --keep_dtype keep.cfg", 0),
 )
 
@@ -27,7 +35,9 @@ def command() -> int:
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         save(graph, "demo.onnx")
         save_arrays("inputs.npz", inputs)
-        console.say(f"demo.onnx is a transformer block of {len(graph)} nodes, in a temporary folder.")
+        console.say(
+            f"demo.onnx is a transformer block of {len(graph)} nodes, in a temporary folder."
+        )
         for caption, line, expected in _STORY:
             console.say(f"\n# {caption}", dim=True)
             console.say(f"$ mspy {line}", bold=True)

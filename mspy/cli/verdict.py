@@ -43,18 +43,27 @@ def _show_outputs(outputs: Sequence[Output]) -> None:
 def _show_overflows(kind: str, overflows: Sequence[Overflow]) -> None:
     if overflows:
         console.say(f"\n{counted(len(overflows), kind)}")
-        rows = ((each.node, each.operator, number(each.peak), f"{each.values:,}") for each in overflows[:_LISTED])
+        rows = (
+            (each.node, each.operator, number(each.peak), f"{each.values:,}")
+            for each in overflows[:_LISTED]
+        )
         console.table(rows, ("node", "operator", "peak", "values"), right=(2, 3))
     if len(overflows) > _LISTED:
-        console.say(f"  and {len(overflows) - _LISTED} more: --json and --html list them all", dim=True)
+        console.say(
+            f"  and {len(overflows) - _LISTED} more: --json and --html list them all", dim=True
+        )
 
 
 def _show_obstacles(kind: str, obstacles: Sequence[Obstacle]) -> None:
     if obstacles:
         console.say(f"\n{counted(len(obstacles), 'node')} {kind}")
     for hint in dict.fromkeys(each.hint for each in obstacles):
-        console.table((each.node, each.operator, each.reason) for each in obstacles if each.hint == hint)
-        console.say(f"  hint: {hint or 'export the model without these operators, if they cost much time'}")
+        console.table(
+            (each.node, each.operator, each.reason) for each in obstacles if each.hint == hint
+        )
+        console.say(
+            f"  hint: {hint or 'export the model without these operators, if they cost much time'}"
+        )
 
 
 def _show_fix(report: Report, fix: Fix, path: Path | None) -> None:
@@ -66,7 +75,9 @@ def _show_fix(report: Report, fix: Fix, path: Path | None) -> None:
         for options in fix.alternatives:
             console.say(f"  it passes with {options}")
         if not fix.alternatives:
-            console.say("  nor does any precision mode or chip: is the model random, or the marks too strict?")
+            console.say(
+                "  nor does any precision mode or chip: is the model random, or the marks too strict?"
+            )
     else:
         kept = f"{len(fix.keep_dtype):,} of {counted(len(report.nodes), 'node')}"
         console.say(f"FIXED: {path} keeps {kept} in float32", fg="green", bold=True)
@@ -74,6 +85,10 @@ def _show_fix(report: Report, fix: Fix, path: Path | None) -> None:
         if report.summary and fix.estimated_us is not None:
             before, after = report.summary.estimated_us, fix.estimated_us
             change = f" ({after / before - 1:+.1%})" if before else ""
-            console.say(f"  estimated time on the chip: {before:,.1f} us before, {after:,.1f} us after{change}")
+            console.say(
+                f"  estimated time on the chip: {before:,.1f} us before, {after:,.1f} us after{change}"
+            )
         if fix.aicpu:
-            console.say(f"  now on the AI CPU, for want of a float32 kernel: {', '.join(fix.aicpu)}")
+            console.say(
+                f"  now on the AI CPU, for want of a float32 kernel: {', '.join(fix.aicpu)}"
+            )

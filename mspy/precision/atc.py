@@ -9,7 +9,9 @@ from mspy.support.text import printable
 _ONNX = 5  # ATC's number for the framework.
 
 
-def atc_command(report: Report, model: Path, keep_dtype: Path | None = None, mixlist: Path | None = None) -> str:
+def atc_command(
+    report: Report, model: Path, keep_dtype: Path | None = None, mixlist: Path | None = None
+) -> str:
     """Quoted for a POSIX shell. ATC does not read MindIR, so such a model is named as its ONNX export."""
     options = {
         "framework": _ONNX,

@@ -20,7 +20,12 @@ from mspy.precision.samples import Sample, Samples, given_samples, seeded_sample
 from mspy.precision.search import Search
 from mspy.support.errors import Error, UsageError
 
-_WIDER_MODES: Final = ("allow_mix_precision", "allow_fp32_to_fp16", "force_fp32", "must_keep_origin_dtype")
+_WIDER_MODES: Final = (
+    "allow_mix_precision",
+    "allow_fp32_to_fp16",
+    "force_fp32",
+    "must_keep_origin_dtype",
+)
 _WIDER_CHIP: Final = "Ascend910B2"
 
 
@@ -62,7 +67,11 @@ def check_target(
             hint="the cosine mark must be below 1, and the distance mark above 0",
         )
     seeded = inputs is None
-    samples = [seeded_sample(graph, input_shape)] if inputs is None else given_samples(graph, inputs, input_shape)
+    samples = (
+        [seeded_sample(graph, input_shape)]
+        if inputs is None
+        else given_samples(graph, inputs, input_shape)
+    )
     shape_text = input_shape_text(samples[0].graph)
     try:
         bench = _Bench(samples, target, marks)
@@ -77,12 +86,18 @@ def check_target(
             fix=Fix(passed=False) if fix else None,
         )
     outputs = bench.outputs([run.actual for run in bench.runs])
-    worst = max(bench.runs, key=lambda run: marks.worst_share(zip(run.actual, run.expected, strict=True)))
+    worst = max(
+        bench.runs, key=lambda run: marks.worst_share(zip(run.actual, run.expected, strict=True))
+    )
     harmful, finding = set[Node](), None
     if not all(output.passed for output in outputs):
         graph, readings, placement = worst.sample.graph, worst.readings, worst.placement
-        harmful = harmful_overflows(graph, worst.sample.arrays, readings, placement, target.chip, marks)
-        shares = [marks.share(deviation(*pair)) for pair in zip(worst.actual, worst.expected, strict=True)]
+        harmful = harmful_overflows(
+            graph, worst.sample.arrays, readings, placement, target.chip, marks
+        )
+        shares = [
+            marks.share(deviation(*pair)) for pair in zip(worst.actual, worst.expected, strict=True)
+        ]
         culprit = graph.outputs[shares.index(max(shares))]
         finding = Diagnosis(readings, placement, target.chip, marks).of(harmful, culprit)
     merged = _merged_readings(worst, bench.runs)
@@ -115,7 +130,9 @@ class _Bench:
 
     def __init__(self, samples: Sequence[Sample], target: Target, marks: Marks) -> None:
         self.target, self.marks = target, marks
-        self._compilers = {graph: Compiler(graph) for graph in dict.fromkeys(s.graph for s in samples)}
+        self._compilers = {
+            graph: Compiler(graph) for graph in dict.fromkeys(s.graph for s in samples)
+        }
         self.runs: list[_Run] = []
         for graph, compiler in self._compilers.items():
             program = compiler.compile(target, fuse=False)  # It gives the bits of the fused one.
@@ -136,23 +153,35 @@ class _Bench:
     def share(self, target: Target) -> float:
         """The largest share of the allowance that any output uses."""
         results = zip(self.emulate(self.programs(target)), self.runs, strict=True)
-        return max(self.marks.worst_share(zip(ys, run.expected, strict=True)) for ys, run in results)
+        return max(
+            self.marks.worst_share(zip(ys, run.expected, strict=True)) for ys, run in results
+        )
 
     def outputs(self, actual: Sequence[Sequence[Array]]) -> tuple[Output, ...]:
         found = []
         for position, name in enumerate(self.runs[0].sample.graph.output_names):
             pairs = zip(actual, self.runs, strict=True)
-            worst = max((deviation(ys[position], run.expected[position]) for ys, run in pairs), key=self.marks.share)
+            worst = max(
+                (deviation(ys[position], run.expected[position]) for ys, run in pairs),
+                key=self.marks.share,
+            )
             found.append(Output(name, *worst, passed=self.marks.share(worst) < 1))
         return tuple(found)
 
     def keeping(self, names: Iterable[str]) -> Target:
-        return self.target._replace(keep_dtype=tuple(dict.fromkeys((*self.target.keep_dtype, *names))))
+        return self.target._replace(
+            keep_dtype=tuple(dict.fromkeys((*self.target.keep_dtype, *names)))
+        )
 
     def fix(self, run: _Run, readings: Mapping[Node, Reading]) -> Fix:
         names: list[str] | None = []
         if not all(output.passed for output in self.outputs([each.actual for each in self.runs])):
-            search = Search(run.sample.graph, readings, run.placement, lambda kept: self.share(self.keeping(kept)))
+            search = Search(
+                run.sample.graph,
+                readings,
+                run.placement,
+                lambda kept: self.share(self.keeping(kept)),
+            )
             names = search.run()
         if names is None:
             return Fix(passed=False, alternatives=tuple(self._alternatives()))
@@ -160,7 +189,9 @@ class _Bench:
         programs = self.programs(target)
         outputs, summary = self.outputs(self.emulate(programs)), programs[0].summary
         moved = tuple(name for name in summary.aicpu if name in names)
-        return Fix(all(y.passed for y in outputs), target.keep_dtype, outputs, summary.estimated_us, moved)
+        return Fix(
+            all(y.passed for y in outputs), target.keep_dtype, outputs, summary.estimated_us, moved
+        )
 
     def _alternatives(self) -> Iterator[str]:
         """The first precision mode that passes on this chip, and on the most capable one."""
@@ -183,10 +214,18 @@ def _merged_readings(lead: _Run, runs: Sequence[_Run]) -> dict[Node, Reading]:
 def _node_report(node: Node, seen: Reading, placement: Placement) -> NodeReport:
     dtype = placement.dtypes.get(node)
     facts = (seen.low, seen.high, seen.overflowed, seen.underflowed, seen.error, seen.own_error)
-    return NodeReport(node.name, node.op_type, placement.places[node], None if dtype is None else dtype.name, *facts)
+    return NodeReport(
+        node.name,
+        node.op_type,
+        placement.places[node],
+        None if dtype is None else dtype.name,
+        *facts,
+    )
 
 
-def _overflows(readings: Mapping[Node, Reading], placement: Placement, harmful: set[Node]) -> Iterator[Overflow]:
+def _overflows(
+    readings: Mapping[Node, Reading], placement: Placement, harmful: set[Node]
+) -> Iterator[Overflow]:
     for node, seen in readings.items():
         if seen.overflowed:
             peak = overflow_peak(seen, largest_finite(placement.dtypes.get(node, FLOAT16)))

@@ -31,7 +31,9 @@ def overflow_peak(reading: Reading, limit: float) -> float:
 
 
 class Diagnosis:
-    def __init__(self, readings: Mapping[Node, Reading], placement: Placement, chip: Chip, marks: Marks):
+    def __init__(
+        self, readings: Mapping[Node, Reading], placement: Placement, chip: Chip, marks: Marks
+    ):
         self.readings, self.placement, self.chip, self.marks = readings, placement, chip, marks
 
     def of(self, harmful: Collection[Node], output: Value) -> Finding | None:
@@ -58,7 +60,13 @@ class Diagnosis:
             else f"{count} become Inf, which later nodes may turn into NaN or 0"
         )
         message = f"{node.label} overflows {dtype} on {self.chip.name}"
-        return Finding("fp16-overflow", node.name, message, (cause, effect), self._hint(node, self._readers(node, limit)))
+        return Finding(
+            "fp16-overflow",
+            node.name,
+            message,
+            (cause, effect),
+            self._hint(node, self._readers(node, limit)),
+        )
 
     def _readers(self, node: Node, limit: float) -> list[Node]:
         """The nodes that the oversized values pass through before they are back in range."""
@@ -110,7 +118,10 @@ class Diagnosis:
             helpers = _producers(node)
         else:
             code, verb = "fp16-rounding", f"magnifies {dtype} rounding"
-            cause, helpers = "a small change in its inputs changes its result a lot", _producers(node)
+            cause, helpers = (
+                "a small change in its inputs changes its result a lot",
+                _producers(node),
+            )
         message = f"{node.label} {verb} on {self.chip.name}"
         return Finding(code, node.name, message, (cause, growth), self._hint(node, helpers))
 

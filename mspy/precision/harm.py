@@ -51,12 +51,15 @@ def harmful_overflows(
                 if not effect:
                     del effects[site]
             if node in sites:
-                damaged = _replayed(node, arguments, results, readings[node], placement, chip, marks)
+                damaged = _replayed(
+                    node, arguments, results, readings[node], placement, chip, marks
+                )
                 effects[node] = _changed(node, damaged, results)
     return broken | {
         site
         for site, effect in effects.items()
-        if marks.worst_share((effect[y], exact.get(y)) for y in graph.outputs if y in effect) >= _NOTABLE_SHARE
+        if marks.worst_share((effect[y], exact.get(y)) for y in graph.outputs if y in effect)
+        >= _NOTABLE_SHARE
     }
 
 
@@ -84,7 +87,10 @@ def _replayed(
 
 def _follow(effect: Effect, node: Node, arguments: list[Any], results: tuple[Any, ...]) -> None:
     if any(x in effect for x in node.inputs):
-        given = [effect.get(x, array) if x else None for x, array in zip(node.inputs, arguments, strict=True)]
+        given = [
+            effect.get(x, array) if x else None
+            for x, array in zip(node.inputs, arguments, strict=True)
+        ]
         effect |= _changed(node, run_node(node, given), results)
 
 

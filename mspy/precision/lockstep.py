@@ -125,7 +125,10 @@ class Lockstep:
                 if x.data is None or x.dtype != FLOAT16 or not is_float(x.data):
                     continue
                 peak = metrics.magnitude(x.data)
-                if x.size <= _SMALL or not metrics.FLOAT16_LEAST_NORMAL < peak <= metrics.FLOAT16_MAX:
+                if (
+                    x.size <= _SMALL
+                    or not metrics.FLOAT16_LEAST_NORMAL < peak <= metrics.FLOAT16_MAX
+                ):
                     held = loops.cast(x.data, FLOAT16)
                     lost = np.isinf(held), (held == 0) & (x.data != 0)
                     self._count(op, *(int(np.count_nonzero(each)) for each in lost), 0, peak)  # type: ignore[call-arg]
@@ -138,7 +141,9 @@ class Lockstep:
             if (value := self._value_of(tensor)) in self._awaited and value is not None:
                 self._awaited.remove(value)
                 plain = from_device(array, tensor.format, tensor.shape, tensor.groups)
-                self._arrived[value] = loops.cast(plain, value.dtype) if is_real(plain) else plain.copy()
+                self._arrived[value] = (
+                    loops.cast(plain, value.dtype) if is_real(plain) else plain.copy()
+                )
         self._advance()
 
     def _advance(self) -> None:
@@ -149,7 +154,9 @@ class Lockstep:
     def _compare(self, node: Node) -> None:
         reading, inputs = self.readings[node], [x for x in node.inputs if x is not None]
         arguments, results, dead = self._exact.step(node)
-        given = [self._emulated.get(x, array) for x, array in zip(node.inputs, arguments, strict=True)]  # type: ignore[arg-type]
+        given = [
+            self._emulated.get(x, array) for x, array in zip(node.inputs, arguments, strict=True)
+        ]  # type: ignore[arg-type]
         ideal = results
         if any(x in self._emulated for x in inputs):
             try:
@@ -158,11 +165,15 @@ class Lockstep:
                 ideal = results
         reading.inputs_error = max((self._errors.get(x, 0.0) for x in inputs), default=0.0)
         if self._placement.places[node] != "folded":
-            sizes = (self._magnitude(x, a) for x, a in zip(node.inputs, arguments, strict=True) if x)
+            sizes = (
+                self._magnitude(x, a) for x, a in zip(node.inputs, arguments, strict=True) if x
+            )
             reading.largest_input = max(sizes, default=(0.0, ""))
         for value, exact, best in zip(node.outputs, results, ideal, strict=False):
             device = self._arrived.pop(value, None)
-            if is_real(exact) and (exact.size <= _SMALL or self._placement.places[node] != "folded"):
+            if is_real(exact) and (
+                exact.size <= _SMALL or self._placement.places[node] != "folded"
+            ):
                 self._note_range(reading, value, exact)
             if device is not None and is_real(exact) and device.size == exact.size:
                 best = self._note_errors(node, device.reshape(exact.shape), exact, best)

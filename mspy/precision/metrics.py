@@ -55,7 +55,9 @@ def value_range(array: Array) -> tuple[float, float]:
     if not array.size:
         return 0.0, 0.0
     axes = tuple(range(array.ndim))
-    return float(loops.reduce("min", array, axes, False)), float(loops.reduce("max", array, axes, False))
+    return float(loops.reduce("min", array, axes, False)), float(
+        loops.reduce("max", array, axes, False)
+    )
 
 
 def magnitude(array: Array) -> float:
@@ -101,5 +103,7 @@ def as_the_chip_holds(array: Array, dtype: DType, saturates: bool) -> Array:
     limit = largest_finite(dtype)
     if not is_float(array) or magnitude(array) <= limit:
         return array
-    held = np.where(np.abs(array) > limit, np.copysign(limit if saturates else np.inf, array), array)
+    held = np.where(
+        np.abs(array) > limit, np.copysign(limit if saturates else np.inf, array), array
+    )
     return np.asarray(np.nan_to_num(held) if saturates else held, array.dtype)

@@ -13,7 +13,9 @@ from mspy.support.text import byte_size, printable
 
 def render(report: Report, title: str, command: str | None) -> str:
     assets = resources.files("mspy.precision")
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+    environment = jinja2.Environment(
+        autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined
+    )
     environment.filters |= {"number": number, "byte_size": byte_size, "printable": printable}
     page = environment.from_string((assets / "page.html").read_text("utf-8"))
     return page.render(
@@ -34,13 +36,21 @@ def _data(report: Report) -> dict[str, Any]:
     conversions = report.summary.conversions if report.summary else ()
     rows = {
         "nodes": [
-            {"order": order, **node._asdict(), "harmful": node.node in harmful, "kept": node.node in kept}
+            {
+                "order": order,
+                **node._asdict(),
+                "harmful": node.node in harmful,
+                "kept": node.node in kept,
+            }
             for order, node in enumerate(report.nodes)
         ],
         "kernels": [cost._asdict() for cost in costs],
         "conversions": [conversion._asdict() for conversion in conversions],
     }
-    tables = {name: [{key: _plain(v) for key, v in row.items()} for row in table] for name, table in rows.items()}
+    tables = {
+        name: [{key: _plain(v) for key, v in row.items()} for row in table]
+        for name, table in rows.items()
+    }
     return tables | {"mark": report.marks.max_distance}
 
 

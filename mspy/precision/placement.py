@@ -35,7 +35,9 @@ class Placement:
             for node in self.origins(op) if op.kind != VIEW else ():
                 self.places[node] = "aicpu" if op.kind == HOST else "core"
                 floats = [t for t in (op.output.dtype, *op.takes) if t in FLOATS]
-                if floats and (node not in self.dtypes or floats[0].itemsize < self.dtypes[node].itemsize):
+                if floats and (
+                    node not in self.dtypes or floats[0].itemsize < self.dtypes[node].itemsize
+                ):
                     self.dtypes[node] = floats[0]
 
     def origins(self, op: Op) -> list[Node]:

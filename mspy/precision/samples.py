@@ -30,15 +30,21 @@ class Sample(NamedTuple):
 
 
 def given_samples(graph: Graph, inputs: Samples, input_shape: InputShapes | None) -> list[Sample]:
-    several = isinstance(inputs, list | tuple) and inputs and all(isinstance(x, Mapping) for x in inputs)
-    wanted = [(x.name, x.type) for x in (infer(graph, input_shape) if input_shape else graph).inputs]
+    several = (
+        isinstance(inputs, list | tuple) and inputs and all(isinstance(x, Mapping) for x in inputs)
+    )
+    wanted = [
+        (x.name, x.type) for x in (infer(graph, input_shape) if input_shape else graph).inputs
+    ]
     graphs: dict[tuple[Any, ...], Graph] = {}
     samples = []
     for each in inputs if several else [inputs]:
         arrays = bind_inputs(wanted, each)[0]
         shapes = tuple(np.shape(array) for array in arrays)
         if shapes not in graphs:
-            graphs[shapes] = _fixed(graph, {x.name: s for x, s in zip(graph.inputs, shapes, strict=True)})
+            graphs[shapes] = _fixed(
+                graph, {x.name: s for x, s in zip(graph.inputs, shapes, strict=True)}
+            )
         samples.append(Sample(graphs[shapes], arrays))
     return samples
 
@@ -79,7 +85,12 @@ def _usual_shapes(graph: Graph) -> dict[str, list[int]]:
     sizes: dict[Any, int] = {}
     for x in graph.inputs:
         for axis, dim in enumerate(x.shape):
-            image = x.rank == 4 and x.shape[1] in (1, 3) or x.rank == 4 and not isinstance(x.shape[1], int)
+            image = (
+                x.rank == 4
+                and x.shape[1] in (1, 3)
+                or x.rank == 4
+                and not isinstance(x.shape[1], int)
+            )
             usual = _IMAGE_SIZES[axis] if image else _LENGTH if axis else 1
             sizes.setdefault(dim, dim if isinstance(dim, int) else usual)
     return {x.name: [sizes[dim] for dim in x.shape] for x in graph.inputs}

@@ -41,7 +41,11 @@ class Search:
         for op in placement.ops:
             unit = tuple(placement.origins(op))
             lowered = any(dtype in HALVES for dtype in (op.output.dtype, *op.takes))
-            wide = any(_is_wide(value.type) for node in unit for value in (*filter(None, node.inputs), *node.outputs))
+            wide = any(
+                _is_wide(value.type)
+                for node in unit
+                for value in (*filter(None, node.inputs), *node.outputs)
+            )
             if op.kind != VIEW and lowered and wide:
                 self._unit_of.update(dict.fromkeys(unit, unit))
                 if op.kind in kinds.CUBE:
@@ -77,7 +81,9 @@ class Search:
             ends = node in after and any(value.is_output for value in node.outputs)
             strained = not FLOAT16_LEAST_NORMAL <= (reading.magnitude or 1) <= FLOAT16_MAX
             between = node in after and node in before
-            if _is_wide(node.output.type) and (between or strained or (place != "folded" and (starts or ends))):
+            if _is_wide(node.output.type) and (
+                between or strained or (place != "folded" and (starts or ends))
+            ):
                 nodes.add(node)
         return list(dict.fromkeys(node.name for node in sorted(nodes, key=self._order.__getitem__)))
 
@@ -101,15 +107,25 @@ class Search:
     def _is_strained(self, node: Node) -> bool:
         """Whether it reads or gives values that float16 cannot hold."""
         reading = self._readings[node]
-        sizes = [reading.magnitude, *(self._readings[other].magnitude for other in _producers(node))]
+        sizes = [
+            reading.magnitude,
+            *(self._readings[other].magnitude for other in _producers(node)),
+        ]
         tiny = any(0 < size < FLOAT16_LEAST_NORMAL for size in sizes)
         lost = reading.underflowed and (reading.own_error or 0) > _NOTABLE_ERROR
-        return bool(reading.overflowed or tiny or lost or max(reading.largest_input[0], reading.magnitude) > FLOAT16_MAX)
+        return bool(
+            reading.overflowed
+            or tiny
+            or lost
+            or max(reading.largest_input[0], reading.magnitude) > FLOAT16_MAX
+        )
 
     def _is_noisy(self, node: Node) -> bool:
         reading = self._readings[node]
         error = reading.error_in_range or 0
-        return (reading.own_error or 0) > _NOTABLE_ERROR or error > max(_NOTABLE_ERROR, 3 * reading.inputs_error)
+        return (reading.own_error or 0) > _NOTABLE_ERROR or error > max(
+            _NOTABLE_ERROR, 3 * reading.inputs_error
+        )
 
     def _units(self, nodes: Iterable[Node]) -> Kept:
         return frozenset(self._unit_of[node] for node in nodes if node in self._unit_of)
@@ -124,7 +140,9 @@ class Search:
                     pending.append(other)
         return found
 
-    def _neighbours(self, nodes: Collection[Node], step: Callable[[Node], Iterable[Node]]) -> set[Node]:
+    def _neighbours(
+        self, nodes: Collection[Node], step: Callable[[Node], Iterable[Node]]
+    ) -> set[Node]:
         return {other for node in (*nodes, *self._reach(nodes, step)) for other in step(node)}
 
     def _groups(self, kept: Kept) -> list[set[Unit]]:

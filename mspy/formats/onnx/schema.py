@@ -127,3 +127,5 @@ class NodeSource(NamedTuple):
     message: memoryview
     inputs: int
     """How many inputs it listed. The node's others were attributes, or are captures."""
+    named: bool
+    """False where the reader made up the node's name."""
