@@ -135,7 +135,8 @@ class _Bench:
         }
         self.runs: list[_Run] = []
         for graph, compiler in self._compilers.items():
-            program = compiler.compile(target, fuse=False)  # It gives the bits of the fused one.
+            # The bits are those of the default program, but every value of the model is kept.
+            program = compiler.compile(target, "greedy", fuse=False)
             placement = Placement(graph, program)
             for sample in (sample for sample in samples if sample.graph is graph):
                 both = Lockstep(graph, program, placement, sample.arrays)

@@ -206,6 +206,8 @@ class Lockstep:
             in_range = deviation(device[held], exact[held]).distance
         elif reading.overflowed and reading.largest_input[0] <= limit and is_float(ideal):
             reading.inner_damage = device - ideal
+        if reading.peak == reading.inputs_error == math.inf and reading.magnitude <= limit:
+            reading.overflowed, reading.peak = 0, 0.0  # It only passed an Inf on.
         reading.error = max(reading.error or 0.0, error)
         reading.error_in_range = max(reading.error_in_range or 0.0, in_range)
         own = error if ideal is exact else deviation(device, ideal).distance

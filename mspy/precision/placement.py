@@ -7,6 +7,7 @@ from mspy.ascend import Program
 from mspy.ascend.graph import HOST, VIEW, Op, Tensor
 from mspy.ir import DType, Graph, Node
 from mspy.ir.dtypes import FLOATS
+from mspy.primitives.cast import Cast, CastLike
 
 # "folded" nodes ran at compile time, and "free" ones were dropped or only move elements.
 Place = Literal["core", "aicpu", "folded", "free"]
@@ -32,7 +33,7 @@ class Placement:
         for op in self.ops:
             for x in op.inputs:
                 self._readers.setdefault(x.storage, []).append(op)
-            for node in self.origins(op) if op.kind != VIEW else ():
+            for node in self.origins(op):
                 self.places[node] = "aicpu" if op.kind == HOST else "core"
                 floats = [t for t in (op.output.dtype, *op.takes) if t in FLOATS]
                 if floats and (
@@ -41,7 +42,10 @@ class Placement:
                     self.dtypes[node] = floats[0]
 
     def origins(self, op: Op) -> list[Node]:
-        return [node for name in op.origins for node in self._named.get(name, ())]
+        """The nodes that an operator computes. A move or an inserted conversion has none."""
+        nodes = [node for name in op.origins for node in self._named.get(name, ())]
+        inserted = op.kind == "Cast" and not any(isinstance(n.op, Cast | CastLike) for n in nodes)
+        return [] if inserted or op.kind in (VIEW, "TransData") else nodes
 
     def answerable(self, op: Op) -> Iterator[Node]:
         """The nodes that answer for what an operator does to values.
@@ -51,7 +55,7 @@ class Placement:
         pending = [op]
         while pending:
             op = pending.pop()
-            if origins := self.origins(op) if op.kind != VIEW else []:
+            if origins := self.origins(op):
                 value = self.values.get(op.output.value or "")
                 yield value.producer if value and value.producer in origins else origins[-1]
             else:

@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from typing import Final
 
 from mspy.ascend import kinds
-from mspy.ascend.graph import VIEW
 from mspy.ir import Graph, Node
 from mspy.ir.dtypes import FLOATS, HALVES
 from mspy.precision.lockstep import Reading
@@ -46,7 +45,7 @@ class Search:
                 for node in unit
                 for value in (*filter(None, node.inputs), *node.outputs)
             )
-            if op.kind != VIEW and lowered and wide:
+            if lowered and wide:
                 self._unit_of.update(dict.fromkeys(unit, unit))
                 if op.kind in kinds.CUBE:
                     self._cube.add(unit)
@@ -63,12 +62,11 @@ class Search:
             return None
         allowed = _HEADROOM if self._share(kept) < _HEADROOM else 1.0
         kept = self._pruned(kept, [{unit} for unit in kept & self._cube], allowed)
-        while True:
-            before = kept
-            kept = self._pruned(kept, self._groups(kept), allowed)
-            kept = self._pruned(kept, [{unit} for unit in kept], allowed)
-            if kept == before:
-                return self.names(kept)
+        kept = self._pruned(kept, self._groups(kept), allowed)
+        kept = self._pruned(kept, [{unit} for unit in kept], allowed)
+        while (fewer := self._pruned(kept, self._groups(kept), allowed)) != kept:
+            kept = fewer
+        return self.names(kept)
 
     def names(self, kept: Kept) -> list[str]:
         """The nodes of the units, and those between them, which must not round either."""
@@ -170,7 +168,7 @@ class Search:
             return sorted(node.op_type for node in nodes), -min(map(self._order.__getitem__, nodes))
 
         parts, stride, done = sorted(parts, key=look), 1, 0
-        for position in track(range(len(parts)), "pruning the fix"):
+        for position in track(range(len(parts)), f"trying without each of {len(parts)} parts"):
             while position == done:
                 rest = kept.difference(*parts[done : done + stride])
                 if self._share(rest) < allowed:

@@ -15,7 +15,7 @@ UNDERFLOW = """[shrink] a = Mul(x, tiny)  [square] b = Mul(a, a)  [root] c = Sqr
     [grow] d = Mul(c, huge)  [last] y = Neg(d)"""
 CANCELLATION = """[first] a = Abs(x)  [raise] b = Add(a, huge)  [lower] c = Sub(b, huge)
     [last] y = Neg(c)"""
-MASK = """[far] m = Greater(x, half)  [mask] a = Where(m, lowest, x)  [softmax] y = Softmax(a)"""
+MASK = """[far] m = Greater(x, half)  [mask] w = Where(m, lowest, x)  [softmax] y = Softmax(w)"""
 THROUGH_NO_OPS = """[scale] a = Mul(x, big)  [square] b = Mul(a, a)  [cast] c = Cast<to = 1>(b)
     [there] d = Reshape(c, flat)  [back] e = Reshape(d, back)  [root] y = Sqrt(e)"""
 
