@@ -4,7 +4,7 @@ find_package(Threads REQUIRED)
 set(kernel_flags -Wall -Wextra $<$<BOOL:${MSPY_WERROR}>:-Werror>)
 set(portable_flags "")
 set(neon_flags "")
-set(avx2_flags -mavx2 -mfma -mf16c)
+set(avx2_flags -mavx2 -mfma -mf16c -mprfchw)  # Haswell, which lacks PREFETCHW, ignores it.
 set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 
 # Ask the compiler, as runtime/isa.c does: the host's name misleads in a cross build.

@@ -1,15 +1,6 @@
 #include "cube/multiply.h"
 
-/* As many rows as leave registers for one row of B and a broadcast value of A. */
-#if defined(MS_ISA_AVX512)
-#define TILE_ROWS 12
-#elif defined(MS_ISA_AVX2) || defined(MS_ISA_NEON)
-#define TILE_ROWS 6
-#else
-#define TILE_ROWS 2
-#endif
-
-enum { UNROLL = 4, LINE = 64, STREAM_AHEAD = 2048 /* bytes */ };
+enum { UNROLL = 4, STREAM_AHEAD = 2048 /* bytes */ };
 
 /* Constant wherever a tile is inlined, so that each gets an inner loop of its own. */
 typedef struct {
@@ -53,13 +44,9 @@ MS_INLINE void step(variant how, int height, ms_vec *sums, const float *const *a
     }
 }
 
-MS_INLINE void fetch(const void *start, size_t offset) {
-    __builtin_prefetch((const void *)((uintptr_t)start + offset), 0, 2);
-}
-
 MS_INLINE void tile(variant how, int height, const ms_multiplication *job, const ms_row *rows) {
-    ms_vec sums[TILE_ROWS];
-    const float *a[TILE_ROWS];
+    ms_vec sums[MS_TILE_ROWS];
+    const float *a[MS_TILE_ROWS];
     const uint16_t *unpacked = job->unpacked;
     float *packed = job->packed, *const memory = job->sums;
     EACH_ROW(r) a[r] = job->staged + rows[r].a;
@@ -71,7 +58,7 @@ MS_INLINE void tile(variant how, int height, const ms_multiplication *job, const
         size_t k = run->a;
         const size_t end = k + (how.lanewise ? 1 : run->depth);
         for (; !how.lanewise && k + UNROLL <= end; k += UNROLL) {
-            if (how.packs) fetch(unpacked, STREAM_AHEAD), fetch(unpacked, STREAM_AHEAD + LINE);
+            if (how.packs) ms_fetch(unpacked, STREAM_AHEAD), ms_fetch(unpacked, STREAM_AHEAD + MS_CACHE_LINE);
 #pragma GCC unroll 4
             for (int i = 0; i < UNROLL; i++, packed += MS_LANES, unpacked += how.packs * MS_LANES)
                 step(how, height, sums, a, k + i, packed, unpacked);
@@ -96,13 +83,13 @@ MS_INLINE void tile_of(variant how, size_t height, const ms_multiplication *job,
     switch (height) {
         HEIGHT(1);
         HEIGHT(2);
-#if TILE_ROWS > 2
+#if MS_TILE_ROWS > 2
         HEIGHT(3);
         HEIGHT(4);
         HEIGHT(5);
         HEIGHT(6);
 #endif
-#if TILE_ROWS > 6
+#if MS_TILE_ROWS > 6
         HEIGHT(7);
         HEIGHT(8);
         HEIGHT(9);
@@ -113,16 +100,9 @@ MS_INLINE void tile_of(variant how, size_t height, const ms_multiplication *job,
     }
 }
 
-MS_INLINE void fetch_next(const ms_multiplication *job, size_t first, size_t count) {
-    for (size_t i = first; i < first + count && i < job->next_count; i++) {
-        const size_t start = job->next_segments[i].b * job->element_bytes;
-        for (size_t byte = 0; byte < job->tile_bytes; byte += LINE) fetch(job->next_b, start + byte);
-    }
-}
-
 /* Tiles differ by at most one row, as a short last tile would wait on its own sums. */
 MS_INLINE void tiles(ms_arithmetic arithmetic, bool lanewise, const ms_multiplication *job) {
-    const size_t count = (job->row_count + TILE_ROWS - 1) / TILE_ROWS;
+    const size_t count = (job->row_count + MS_TILE_ROWS - 1) / MS_TILE_ROWS;
     const size_t least = job->row_count / count, taller = job->row_count % count;
     const size_t packing = arithmetic != MS_WRAPPING && !lanewise && job->unpacked;
     const size_t fetches = count > packing ? (job->next_count + count - 1) / (count - packing) : 0;
@@ -132,7 +112,7 @@ MS_INLINE void tiles(ms_arithmetic arithmetic, bool lanewise, const ms_multiplic
         if (i < packing) {
             tile_of((variant){arithmetic, false, true}, height, job, rows);
         } else {
-            fetch_next(job, (i - packing) * fetches, fetches);
+            ms_fetch_next(job, (i - packing) * fetches, fetches);
             tile_of((variant){arithmetic, lanewise, false}, height, job, rows);
         }
         rows += height;

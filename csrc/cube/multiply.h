@@ -4,6 +4,15 @@
 
 #include "cube/product.h"
 
+/* As many rows as leave registers for one row of B and a broadcast value of A. */
+#if defined(MS_ISA_AVX512)
+#define MS_TILE_ROWS 12
+#elif defined(MS_ISA_AVX2) || defined(MS_ISA_NEON)
+#define MS_TILE_ROWS 6
+#else
+#define MS_TILE_ROWS 2
+#endif
+
 /* Where one pixel's window starts in staged A, and where its sums lie. In floats. */
 typedef struct {
     size_t a, sums;
@@ -35,6 +44,17 @@ typedef struct {
     const ms_segment *next_segments;
     size_t next_count, element_bytes, tile_bytes;
 } ms_multiplication;
+
+MS_INLINE void ms_fetch(const void *start, size_t offset) {
+    __builtin_prefetch((const void *)((uintptr_t)start + offset), 0, 2);
+}
+
+MS_INLINE void ms_fetch_next(const ms_multiplication *job, size_t first, size_t count) {
+    for (size_t i = first; i < first + count && i < job->next_count; i++) {
+        const size_t start = job->next_segments[i].b * job->element_bytes;
+        for (size_t byte = 0; byte < job->tile_bytes; byte += MS_CACHE_LINE) ms_fetch(job->next_b, start + byte);
+    }
+}
 
 void MS_NAME(ms_multiply)(const ms_multiplication *job);
 

@@ -19,6 +19,8 @@ typedef struct {
 typedef struct {
     block block;
     int64_t first_plane, planes;
+    int64_t listed_pass; /* whose rows are listed, or -1 */
+    size_t row_count;
 } held;
 
 #define SCRATCH(call, at) ((void *)((char *)(call)->scratch + (at)))
@@ -143,6 +145,7 @@ static void pack(const ms_call *call, size_t at, const ms_segment *segments, siz
         job->unpacked = to;
         for (size_t i = 0; i < count; to += segments[i++].depth * MS_LANES) {
             const uint16_t *tile = (const uint16_t *)call->operands[MS_B] + at + segments[i].b;
+            if (job->row_count <= MS_TILE_ROWS) ms_fetch_next(job, i, 1); /* No later rows will. */
             for (int64_t k = 0; k < segments[i].depth; k += MS_TRANSPOSED_ROWS)
                 transpose_halves((const char *)(tile + k), 2 * MS_LANES, to + k * MS_LANES);
         }
@@ -187,8 +190,9 @@ static void expect(const ms_call *call, const block *where, int64_t panel, int64
     job->next_count = least(product->chunk, passes[product->y.phases * product->x.phases] - segment);
 }
 
-static void run_unit(const ms_call *call, const block *where, int64_t first_panel) {
+static void run_unit(const ms_call *call, held *state, int64_t first_panel) {
     const ms_product *product = call->params;
+    const block *where = &state->block;
     const ms_panel *panels = call->operands[MS_PANELS];
     const int64_t *passes = (const int64_t *)call->operands[MS_PASSES] + panels[first_panel].first_pass;
     const ms_segment *segments = call->operands[MS_SEGMENTS];
@@ -209,7 +213,9 @@ static void run_unit(const ms_call *call, const block *where, int64_t first_pane
         .tile_bytes = product->b_tile_bytes,
     };
     for (int64_t pass = 0; pass < pass_count; pass++) {
-        job.row_count = list_rows(product, where, pass, rows);
+        if (state->listed_pass != pass) state->row_count = list_rows(product, where, pass, rows);
+        state->listed_pass = pass;
+        job.row_count = state->row_count;
         int64_t first = passes[pass];
         do { /* A pass with no segments still writes its zeros. */
             const int64_t last = least(first + product->chunk, passes[pass + 1]);
@@ -240,12 +246,15 @@ MS_ROUTINE(product) {
     const ms_product *product = call->params;
     const size_t groups = ceil_div(product->panels, product->group);
     held *state = call->scratch;
-    if (!call->warm) state->block.number = SIZE_MAX;
+    if (!call->warm) state->block = (block){.number = SIZE_MAX};
     for (size_t unit = begin; unit < end; unit++) {
         const int64_t first_panel = unit % groups * product->group;
         const ms_panel *panel = (const ms_panel *)call->operands[MS_PANELS] + first_panel;
         if (state->block.number != unit / groups) {
-            state->block = find_block(call, unit / groups);
+            const block next = find_block(call, unit / groups);
+            if (next.y.size != state->block.y.size || next.x.size != state->block.x.size)
+                state->listed_pass = -1;
+            state->block = next;
             state->planes = -1;
         }
         if (state->planes != panel->planes || state->first_plane != panel->first_plane) {
@@ -253,6 +262,6 @@ MS_ROUTINE(product) {
             state->first_plane = panel->first_plane;
             state->planes = panel->planes;
         }
-        run_unit(call, &state->block, first_panel);
+        run_unit(call, state, first_panel);
     }
 }

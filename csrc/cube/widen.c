@@ -30,6 +30,11 @@ MS_INLINE void widen_rows(ms_cube_type type, const char *from, size_t from_strid
         part_store(to + p * MS_PART_LANES, load_part(type, MS_PART_AT(from, p, size)));
 }
 
+MS_INLINE void gather(size_t size, const char *from, size_t stride, size_t lanes, char *to) {
+    for (size_t lane = 0; lane < lanes; lane++)
+        memcpy(to + lane * size, from + lane * stride * size, size);
+}
+
 MS_INLINE void widen(ms_cube_type type, const ms_matrix *from, size_t at, size_t rows, float *to,
                      size_t to_stride) {
     const size_t size = ms_cube_size(type), row_stride = from->row_stride;
@@ -52,8 +57,10 @@ MS_INLINE void widen(ms_cube_type type, const ms_matrix *from, size_t at, size_t
     }
     for (; rows; rows--, at += row_stride, to += to_stride) {
         char gathered[MS_LANES * sizeof(float)] = {0};
-        for (size_t lane = 0; lane < MS_LANES && at + lane * lane_stride < count; lane++)
-            memcpy(gathered + lane * size, data + (at + lane * lane_stride) * size, size);
+        if (at + span < count) /* A constant count unrolls. */
+            gather(size, data + at * size, lane_stride, MS_LANES, gathered);
+        else if (at < count)
+            gather(size, data + at * size, lane_stride, (count - 1 - at) / lane_stride + 1, gathered);
         widen_rows(type, gathered, 0, 1, to, 0);
     }
 }

@@ -2,10 +2,9 @@
 #ifndef MS_POOL_H
 #define MS_POOL_H
 
-#include <stddef.h>
-#include <stdint.h>
+#include "runtime/routine.h"
 
-enum { MS_MAX_THREADS = 256, MS_CACHE_LINE = 64 };
+enum { MS_MAX_THREADS = 256 };
 
 typedef struct ms_pool ms_pool;
 typedef void ms_job(void *context, size_t thread);

@@ -7,6 +7,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+enum { MS_CACHE_LINE = 64 };
+
 /* What rounding did to one operator's results. Pad lanes are not counted. */
 typedef struct {
     uint64_t overflowed;  /* too large for the dtype */
