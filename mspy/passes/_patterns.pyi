@@ -4,9 +4,14 @@ from mspy.ir import Operator
 
 @final
 class Constant:
-    """Matches a constant, and binds it if it has a name. With `near`, only that one number."""
+    """Matches a constant, and binds it if it has a name.
 
-    def __init__(self, name: str = "", *, near: float | None = None) -> None: ...
+    With `near` it must be that one number. `single` says whether it has exactly one element.
+    """
+
+    def __init__(
+        self, name: str = "", *, near: float | None = None, single: bool | None = None
+    ) -> None: ...
 
 @final
 class Pattern:

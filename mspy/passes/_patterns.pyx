@@ -4,24 +4,28 @@ cimport cython
 
 from mspy.ir._graph cimport Node, Value
 
+from mspy.ir.dtypes import HALVES
+
 
 @cython.final
 cdef class Constant:
     cdef readonly str name
-    cdef readonly object near
+    cdef readonly object near, single
 
-    def __init__(self, str name="", *, near=None):
-        self.name, self.near = name, near
+    def __init__(self, str name="", *, near=None, single=None):
+        self.name, self.near, self.single = name, near, single
 
     cdef bint accepts(self, Value value) except -1:
         if value.constant is None:
             return False
         if self.near is None:
-            return True
+            return self.single is None or self.single == (value.constant.size == 1)
         if value.constant.size != 1 or value.constant.dtype.kind not in "fiuV":
             return False
-        written = value.constant.dtype.type(self.near) if value.constant.itemsize == 2 else self.near
-        return abs(float(value.constant.item()) - float(written)) <= 1e-6 * abs(self.near)
+        # Exporters write such numbers to as few as six digits, or round them to 16 bits.
+        array = value.constant
+        wanted = array.dtype.type(self.near) if array.dtype in HALVES else self.near
+        return abs(float(array.item()) - float(wanted)) <= 2e-6 * abs(self.near)
 
 
 @cython.final

@@ -38,6 +38,13 @@ class Site:
         self, body: Graph, arguments: Sequence[Value], prefix: str = ""
     ) -> tuple[Value, ...]:
         """Copy in a subgraph's nodes, with `prefix` before their names, and give its outputs."""
+    @property
+    def emitted(self) -> int:
+        """How many nodes the rule has added so far."""
+    def exclusive_nodes(self, most: int) -> int:
+        """How many nodes would go with the root, itself included. Counting stops near `most`."""
+    def is_settled(self, node: Node) -> bool:
+        """Whether a node comes before the root."""
     def attempt(self, build: Callable[[], _Built | None], most: int) -> _Built | None:
         """What `build` gives, unless it adds more than `most` nodes: those are then taken back."""
     def substitute(self, old: Value, new: Value) -> None:

@@ -35,6 +35,7 @@ cdef class Site:
     cdef readonly object folder
     cdef object rules, builder
     cdef Node settled  # The last node that this sweep is done with.
+    cdef set passed  # All of them.
     cdef bint first_sweep, nested
     cdef Py_ssize_t fuel
     cdef dict traits, memo
@@ -84,6 +85,28 @@ cdef class Site:
         self.fuel += 50 * len(body)
         return tuple(results)
 
+    @property
+    def emitted(self):
+        return len(self.builder.added)
+
+    def exclusive_nodes(self, Py_ssize_t most):
+        cdef Node node
+        cdef Value value
+        cdef list pending = [self.node]
+        cdef set found = {self.node}
+        while pending and len(found) < most:
+            for value in (<Node>pending.pop()).inputs:
+                node = None if value is None else value.producer
+                if node is None or node in found or len(node.outputs) > 1:
+                    continue
+                if len(value._uses) <= len(found) and found.issuperset(value._uses):
+                    found.add(node)
+                    pending.append(node)
+        return len(found)
+
+    def is_settled(self, Node node):
+        return node in self.passed
+
     def attempt(self, build, Py_ssize_t most):
         cdef Py_ssize_t start = len(self.builder.added)
         result = build()
@@ -94,8 +117,6 @@ cdef class Site:
 
     def substitute(self, Value old, Value new):
         self.redirect(old, new)
-        if new.producer is not None:
-            self.absorbed.setdefault(new.producer, []).append(old.producer)
         self.discard(old.producer)
 
     def run(self):
@@ -115,7 +136,7 @@ cdef class Site:
 
     cdef void sweep(self) except *:
         cdef Value value
-        self.computed, self.known, self.places = {}, {}, {}
+        self.computed, self.known, self.places, self.passed = {}, {}, {}, set()
         for value in self.graph.inputs:
             self.remember(value)
         self.settled = self.graph.result
@@ -123,6 +144,7 @@ cdef class Site:
             self.node = self.settled._next
             if not self.visit(self.node):
                 self.settled = self.node
+                self.passed.add(self.node)
             PyErr_CheckSignals()
         self.awake.pop(self.graph.result, None)
 

@@ -27,6 +27,10 @@ class Rule(NamedTuple):
     patterns: tuple[Pattern, ...]
     function: Callable[..., Replacement]
 
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
 
 def rule(*patterns: Pattern) -> Callable[[Callable[..., Replacement]], Rule]:
     """Declares a rule that is tried wherever one of the patterns matches."""

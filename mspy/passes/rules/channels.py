@@ -6,7 +6,7 @@ from mspy import loops
 from mspy.ir import Array, Node, Value
 from mspy.ir.dtypes import FLOAT64, FLOATS
 from mspy.passes.rewriting import Constant, Pattern, Replacement, Site, rule
-from mspy.passes.rules.facts import only_first_output_used, operand, operands
+from mspy.passes.rules.facts import only_first_output_used, op_of, operand, operands
 from mspy.primitives.convolution import Convolution
 from mspy.primitives.normalization import BatchNorm
 from mspy.primitives.operands import narrowed, widened
@@ -26,7 +26,7 @@ def rescaled(at: Site, layer: Node, scale: Array | None, shift: Array | None) ->
     x, weight, *_ = operands(layer)
     bias = operand(layer, 2)
     changed = [bias, weight if scale is not None else None]
-    if weight.dtype not in FLOATS or getattr(layer.op, "beta", 1) != 1:
+    if weight.dtype not in FLOATS or (isinstance(layer.op, Gemm) and layer.op.beta != 1):
         return None
     if not all(v is None or (v.constant is not None and at.folder.owns(v)) for v in changed):
         return None
@@ -45,7 +45,7 @@ def rescaled(at: Site, layer: Node, scale: Array | None, shift: Array | None) ->
     if offset is not None:
         name = bias.name if bias else f"{weight.name or layer.name}_bias"
         bias = at.folder.derived(offset, bias or weight, name=name)
-    return layer.op(x, weight, bias)  # type: ignore[operator,no-any-return]
+    return op_of(layer)(x, weight, bias)
 
 
 def _finite(array: Array, like: Value) -> Array | None:

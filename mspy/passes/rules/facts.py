@@ -35,6 +35,11 @@ def numbers_of(value: Value | None) -> tuple[Any, ...] | None:
     return getattr(value and value.type, "concrete", None)
 
 
+def op_of(node: Node) -> Any:
+    """The operator of a node whose kind a pattern has checked."""
+    return node.op
+
+
 def operand(node: Node, position: int) -> Value | None:
     """An optional input."""
     return node.inputs[position] if position < len(node.inputs) else None

@@ -6,7 +6,7 @@ from functools import partial
 from mspy.ir import Node, Shape, Value, dims
 from mspy.passes.rewriting import Pattern, Replacement, Site, rule
 from mspy.passes.rules import views
-from mspy.passes.rules.facts import items_of, operands, same_shape, shape_of
+from mspy.passes.rules.facts import items_of, op_of, operands, same_shape, shape_of
 from mspy.primitives.shape import (
     ExpandDims,
     Flatten,
@@ -97,11 +97,11 @@ def drop_reshape_to_same_shape(at: Site, x: Value) -> Replacement:
 
 @rule(Pattern(Transpose, Pattern(Transpose, "x", name="inner", shared=True)))
 def merge_transposes(at: Site, x: Value, inner: Node) -> Replacement:
-    assert isinstance(inner.op, Transpose)
-    rank = len(at.op.perm or inner.op.perm or shape_of(x) or ())
-    if not rank or at.op.dst_format or inner.op.dst_format:
+    first = op_of(inner)
+    rank = len(at.op.perm or first.perm or shape_of(x) or ())
+    if not rank or at.op.dst_format or first.dst_format:
         return None
-    order = tuple(inner.op.order(rank)[axis] for axis in at.op.order(rank))
+    order = tuple(first.order(rank)[axis] for axis in at.op.order(rank))
     return x if order == tuple(range(rank)) else Transpose(perm=order)(x)
 
 

@@ -1,0 +1,82 @@
+"""The smallest graph that computes the same."""
+
+from collections.abc import Collection
+
+from mspy.ir import Dim, Expr, Graph, TensorType, infer_graph
+from mspy.passes.folding import FOLD_LIMIT, Folder
+from mspy.passes.inference import InputShapes
+from mspy.passes.rewriting import Rules, rewrite, working_copy
+from mspy.passes.rules import (
+    arithmetic,
+    broadcasts,
+    channels,
+    control,
+    fusions,
+    layout,
+    linear,
+    no_ops,
+    sequences,
+    shapes,
+    slices,
+)
+from mspy.primitives.slicing import Concat
+from mspy.support.errors import UsageError, did_you_mean
+
+# Where several rules match a node the first wins, so whole functions come before their parts.
+RULES = Rules(
+    no_ops, control, sequences, fusions, layout, shapes, broadcasts, slices, channels, linear,
+    arithmetic,
+)  # fmt: skip
+
+
+def simplify(
+    graph: Graph,
+    input_shape: InputShapes | None = None,
+    *,
+    fold_limit: int = FOLD_LIMIT,
+    inline_functions: bool = False,
+    skip: Collection[str] = (),
+) -> Graph:
+    """A typed copy with constants folded, shape arithmetic resolved and operators fused.
+
+    Dims stay open unless `input_shape` fixes them. A node is folded unless its result is over
+    `fold_limit` bytes larger than the constants that it replaces. An ONNX model's functions stay
+    unless `inline_functions`. `skip` names rules to leave out.
+    """
+    names = [each.name for each in RULES.members]
+    for name in skip:
+        if name not in names:
+            hint = f"{did_you_mean(name, names)}docs/simplify.md lists the rules"
+            raise UsageError(f"there is no rule `{name}`", hint=hint)
+    if graph.opset is not None and not inline_functions:
+        skip = [*skip, control.inline_call.name]
+    rules = Rules(*(each for each in RULES.members if each.name not in skip))
+    graph = working_copy(graph, input_shape)
+    given = [value.type for value in graph.inputs]
+    if lowered := _cache_lengths(graph):
+        infer_graph(graph, [kind.substitute(lowered) for kind in given if kind])
+    rewrite(graph, rules, Folder(graph, fold_limit, merge_weights=graph.opset is not None))
+    if lowered:
+        infer_graph(graph, [kind for kind in given if kind])
+    return graph
+
+
+def _cache_lengths(graph: Graph) -> dict[str, Dim]:
+    """The dims along which inputs are appended to, each lowered by one so that it may be 0.
+
+    Symbols are otherwise taken to be at least 1, but a decoder starts with an empty cache.
+    """
+    lengths: dict[str, Dim] = {}
+    pending = [(value, value.type) for value in graph.inputs]
+    for value, kind in pending:
+        if not isinstance(kind, TensorType) or not kind.ranked:
+            continue
+        for user in value.users:
+            position = user.inputs.index(value) - len(user.inputs)
+            inner = [g.inputs[position] for g in user.op.subgraphs if len(g.inputs) >= -position]
+            pending += [(each, kind) for each in inner]
+            if isinstance(user.op, Concat) and -kind.rank <= user.op.axis < kind.rank:
+                dim = kind.shape[user.op.axis]
+                if isinstance(dim, Expr) and dim.name:
+                    lengths[dim.name] = dim - 1
+    return lengths
