@@ -29,6 +29,7 @@ MS_INLINE ms_bits part_load_u16(const void *from) {
 }
 
 MS_INLINE void part_store_u16(void *to, ms_bits x) {
-    __m128i low = _mm256_castsi256_si128((__m256i)x), high = _mm256_extracti128_si256((__m256i)x, 1);
+    __m128i low = _mm256_castsi256_si128((__m256i)x),
+            high = _mm256_extracti128_si256((__m256i)x, 1);
     _mm_storeu_si128(to, _mm_packus_epi32(low, high));
 }

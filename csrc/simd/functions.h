@@ -79,7 +79,8 @@ MS_INLINE ms_part part_log(ms_part x) {
     ms_part f = (ms_part)((bits & 0x7FFFFF) + root_half) - 1.0f;
     /* log(1 + f) = 2 atanh(s), and 2 s = f - s f. */
     ms_part s = f / (f + 2.0f), z = s * s;
-    ms_part near = part_fma(s, part_fma(z, MS_POLYNOMIAL(z, 0.298746f, 0.39977443f, 0.66666776f), -f), f);
+    ms_part near =
+        part_fma(s, part_fma(z, MS_POLYNOMIAL(z, 0.298746f, 0.39977443f, 0.66666776f), -f), f);
     ms_part y = part_fma(n, part_splat(MS_LN2_HIGH), part_fma(n, part_splat(MS_LN2_LOW), near));
     y = part_select(x < INFINITY, y, x);
     y = part_select(x == 0.0f, part_splat(-INFINITY), y);

@@ -35,7 +35,7 @@ typedef struct {
     int64_t nests[]; /* as bytes from the start of the parameters */
 } copy;
 
-/* Loop 0 runs in strips, so that the lines it reads are still cached for the next index of loop 1. */
+/* Loop 0 runs in strips, so that the lines it reads stay cached for the next index of loop 1. */
 #define STRIP 32
 
 #if defined(__clang__)
@@ -94,9 +94,9 @@ MS_INLINE bool transpose_block(int64_t item, block b) {
         for (int64_t r = b.first_row; r < b.end_row; r += side)
             for (int64_t c = strip; c < ms_min(strip + STRIP, b.columns); c += side) {
                 int64_t row = ms_min(r, b.end_row - side), column = ms_min(c, b.columns - side);
-                transpose_square(item, b.to + row * b.row_stride.to + column * item, b.row_stride.to,
-                                 b.from + column * b.column_stride.from + row * item,
-                                 b.column_stride.from);
+                transpose_square(
+                    item, b.to + row * b.row_stride.to + column * item, b.row_stride.to,
+                    b.from + column * b.column_stride.from + row * item, b.column_stride.from);
             }
     return true;
 }
@@ -177,7 +177,8 @@ MS_ROUTINE(gather) {
                 return;
             }
             if (index < 0) index += list->extent;
-            table[i] = (place){index * list->stride + (index >> list->shift) * list->jump, where[i].to};
+            table[i] =
+                (place){index * list->stride + (index >> list->shift) * list->jump, where[i].to};
         }
         *in_range = true;
     }

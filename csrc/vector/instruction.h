@@ -28,7 +28,13 @@ typedef enum {
     MS_AS_IS, /* the value has been rounded already */
     MS_IEEE,
     MS_SATURATE,
+    MS_RECTIFY, /* a ReLU with a ceiling, then saturation, for less than the price of either */
 } ms_mode;
+
+typedef struct {
+    int type, mode;
+    float ceiling; /* for MS_RECTIFY; at most the type's largest value */
+} ms_narrowing;
 
 /* Registers 0 and 1 are the caller's `in` and `out`; the rest are tiles on the stack. */
 enum { MS_REGISTER_IN, MS_REGISTER_OUT, MS_FIRST_TILE };
@@ -39,7 +45,7 @@ typedef struct {
     int32_t type, mode;
     int32_t stream; /* bytes from the start of the program */
     union {
-        double real;     /* what a fill or mask of floats writes */
+        double real;     /* what a fill or mask of floats writes; a ceiling */
         int64_t integer; /* the same for integers; a count's node; a lookup's operand */
     };
 } ms_instruction;
@@ -55,13 +61,13 @@ struct ms_tile_program {
 void MS_NAME(ms_apply_float)(int opcode, size_t n, float *y, const float *a, const float *b,
                              const float *c);
 void MS_NAME(ms_apply_special)(int opcode, size_t n, float *y, const float *a, const float *b);
-void MS_NAME(ms_apply_integer)(int opcode, int type, size_t n, void *y, const void *a, const void *b,
-                               const void *c);
+void MS_NAME(ms_apply_integer)(int opcode, int type, size_t n, void *y, const void *a,
+                               const void *b, const void *c);
 
 /* Move `count` vectors between a register and a tensor. Lanes that it lacks load as zero. */
 void MS_NAME(ms_load_tile)(const ms_stream *stream, int type, const char *tensor, size_t first,
                            size_t count, char *tile);
-void MS_NAME(ms_store_tile)(const ms_stream *stream, int type, int mode, char *tensor, size_t first,
+void MS_NAME(ms_store_tile)(const ms_stream *stream, ms_narrowing how, char *tensor, size_t first,
                             size_t count, const char *tile);
 
 #endif

@@ -45,8 +45,8 @@ static inline int64_t power(int64_t base, int64_t exponent) {
 #define B ((const int64_t *)b)[i]
 
 /* A result whose lanes differ in size from an argument's never shares its register. */
-void MS_NAME(ms_apply_integer)(int opcode, int type, size_t n, void *y, const void *a, const void *b,
-                               const void *c) {
+void MS_NAME(ms_apply_integer)(int opcode, int type, size_t n, void *y, const void *a,
+                               const void *b, const void *c) {
     switch (opcode) {
         CASE(MS_INT_COPY, int64_t, A)
         CASE(MS_INT_WIDEN, int64_t, ((const int32_t *)a)[i])

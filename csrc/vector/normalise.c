@@ -34,7 +34,8 @@ typedef struct {
 
 MS_INLINE column column_of(const ms_panel *panel, float *values, int64_t w) {
     size_t step = (size_t)panel->width * MS_LANES;
-    return (column){values + w * MS_LANES, values + (size_t)panel->length * step, step, panel->across};
+    return (column){values + w * MS_LANES, values + (size_t)panel->length * step, step,
+                    panel->across};
 }
 
 /* Give each lane the total of its line. */
@@ -84,7 +85,8 @@ MS_ROUTINE(softmax) {
         ms_run_embedded(call, panel->source, unit * vectors, vectors, NULL, values);
         /* Each stage runs over all columns, so that their short chains overlap. */
         ms_vec totals[MAX_WIDTH];
-        for (int64_t w = 0; w < panel->width; w++) totals[w] = reduce(true, column_of(panel, values, w));
+        for (int64_t w = 0; w < panel->width; w++)
+            totals[w] = reduce(true, column_of(panel, values, w));
         for (int64_t w = 0; w < panel->width; w++) {
             column line = column_of(panel, values, w);
             if (params->logarithm) {

@@ -2,7 +2,7 @@
  * which a tile program brings into scratch memory and another takes away.
  *
  * Where lines run across the lanes, a panel holds `width` lines, interleaved vector by vector.
- * Otherwise each of its lanes is a line of its own. The source fills padding with a neutral value. */
+ * Otherwise each of its lanes is a line of its own. The source makes padding neutral. */
 #ifndef MS_VECTOR_PANEL_H
 #define MS_VECTOR_PANEL_H
 

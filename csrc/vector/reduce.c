@@ -63,9 +63,10 @@ static size_t halve(const ms_call *call, void *values, size_t items, size_t span
         }
     }
     if (params->mode != MS_AS_IS) {
-        int type = (int)params->type;
-        if (call->counts) MS_NAME(ms_count)(type, pairs * span, values, call->counts + params->node);
-        MS_NAME(ms_round)(type, (int)params->mode, pairs * span, values, values);
+        const ms_narrowing how = {(int)params->type, (int)params->mode, 0};
+        if (call->counts)
+            MS_NAME(ms_count)(how.type, pairs * span, values, call->counts + params->node);
+        MS_NAME(ms_round)(how, pairs * span, values, values);
     }
     char *bytes = values;
     if (items % 2) memmove(bytes + pairs * item_bytes, bytes + 2 * pairs * item_bytes, item_bytes);
@@ -84,8 +85,8 @@ MS_ROUTINE(reduce) {
         size_t chunks = 0;
         for (size_t done = 0; done < length; done += MS_CHUNK) {
             size_t items = length - done < MS_CHUNK ? length - done : MS_CHUNK;
-            ms_run_embedded(call, panel->source, (unit * length + done) * width, items * width, NULL,
-                            chunk);
+            ms_run_embedded(call, panel->source, (unit * length + done) * width, items * width,
+                            NULL, chunk);
             for (size_t lanes = MS_LANES; panel->across && lanes > 1; lanes /= 2)
                 halve(call, chunk, items * width * lanes, 1);
             while (items > 1) items = halve(call, chunk, items, span);

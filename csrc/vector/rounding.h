@@ -10,31 +10,36 @@ MS_INLINE float ms_largest(int type) {
     return type == MS_FLOAT16 ? 65504.0f : type == MS_BFLOAT16 ? 0x1.FEp127f : FLT_MAX;
 }
 
-/* What comes before narrowing to `type`. */
-MS_INLINE ms_part part_settle(ms_part x, int type, int mode) {
-    if (mode == MS_SATURATE) return part_saturate(x, ms_largest(type));
-    return mode == MS_IEEE ? part_canonical(x) : x;
+/* What comes before the bits are dropped. */
+MS_INLINE ms_part part_settle(ms_part x, ms_narrowing how) {
+    switch (how.mode) {
+    case MS_IEEE: return part_canonical(x);
+    case MS_SATURATE: return part_saturate(x, ms_largest(how.type));
+    case MS_RECTIFY: return part_min(part_max(x, part_splat(0.0f)), part_splat(how.ceiling));
+    default: return x;
+    }
 }
 
-/* Runs the macro ACTION(type, mode) with constants for both, so that each pair gets its own loop. */
-#define MS_FOR_MODE(ACTION, type, mode) \
-    if (mode == MS_SATURATE) {          \
-        ACTION(type, MS_SATURATE);      \
-    } else if (mode == MS_IEEE) {       \
-        ACTION(type, MS_IEEE);          \
-    } else {                            \
-        ACTION(type, MS_AS_IS);         \
+/* Calls function(how, ...) with constants for the type and mode, so that each has its own loop. */
+#define MS_WITH_MODE(function, type, mode, how, ...) \
+    case mode: function((ms_narrowing){type, mode, (how).ceiling}, __VA_ARGS__); break;
+#define MS_FOR_MODE(function, type, how, ...)                       \
+    switch ((how).mode) {                                           \
+        MS_WITH_MODE(function, type, MS_AS_IS, how, __VA_ARGS__)    \
+        MS_WITH_MODE(function, type, MS_IEEE, how, __VA_ARGS__)     \
+        MS_WITH_MODE(function, type, MS_SATURATE, how, __VA_ARGS__) \
+        MS_WITH_MODE(function, type, MS_RECTIFY, how, __VA_ARGS__)  \
     }
-#define MS_FOR_FLOAT(ACTION, type, mode)       \
-    if (type == MS_FLOAT16) {                  \
-        MS_FOR_MODE(ACTION, MS_FLOAT16, mode)  \
-    } else if (type == MS_BFLOAT16) {          \
-        MS_FOR_MODE(ACTION, MS_BFLOAT16, mode) \
-    } else {                                   \
-        MS_FOR_MODE(ACTION, MS_FLOAT32, mode)  \
+#define MS_FOR_FLOAT(function, how, ...)                     \
+    if ((how).type == MS_FLOAT16) {                          \
+        MS_FOR_MODE(function, MS_FLOAT16, how, __VA_ARGS__)  \
+    } else if ((how).type == MS_BFLOAT16) {                  \
+        MS_FOR_MODE(function, MS_BFLOAT16, how, __VA_ARGS__) \
+    } else {                                                 \
+        MS_FOR_MODE(function, MS_FLOAT32, how, __VA_ARGS__)  \
     }
 
-void MS_NAME(ms_round)(int type, int mode, size_t n, float *y, const float *x);
+void MS_NAME(ms_round)(ms_narrowing how, size_t n, float *y, const float *x);
 
 /* Add to `counts` what rounding `n` lanes of a register to `type` would do. */
 void MS_NAME(ms_count)(int type, size_t n, const float *x, ms_counts *counts);

@@ -26,7 +26,8 @@ static void mask(const ms_instruction *op, const ms_stream *stream, size_t first
                 fill(op, tile, at + (size_t)run.lanes, at + MS_LANES);
             } else {
                 float *vector = (float *)tile + at;
-                ms_store(vector, ms_first((int)run.lanes, ms_load(vector), ms_splat((float)op->real)));
+                ms_store(vector,
+                         ms_first((int)run.lanes, ms_load(vector), ms_splat((float)op->real)));
             }
         }
         at = end;
@@ -50,16 +51,24 @@ static void count_lanes(int type, const ms_stream *stream, size_t first, size_t 
     }
 }
 
+static ms_narrowing narrowing_of(const ms_instruction *op) {
+    const float largest = ms_largest(op->type);
+    const bool bounded = op->mode == MS_RECTIFY && op->real < largest;
+    return (ms_narrowing){op->type, op->mode, bounded ? (float)op->real : largest};
+}
+
+MS_INLINE void to_halves(ms_narrowing how, size_t n, uint16_t *halves, const float *x) {
+    for (size_t i = 0; i < n; i += MS_PART_LANES)
+        part_store_f16(halves + i, part_settle(part_load(x + i), how));
+}
+
 /* Round to float16 and replace by the float16 that `table` has for those bits. */
-static void look_up(const uint16_t *table, int mode, size_t n, float *y, const float *x) {
+static void look_up(const uint16_t *table, ms_narrowing how, size_t n, float *y, const float *x) {
     enum { BATCH = 512 };
     uint16_t halves[BATCH];
     for (size_t done = 0; done < n; done += BATCH) {
         size_t batch = n - done < BATCH ? n - done : BATCH;
-#define NARROW(type, mode)                           \
-    for (size_t i = 0; i < batch; i += MS_PART_LANES) \
-        part_store_f16(halves + i, part_settle(part_load(x + done + i), type, mode))
-        MS_FOR_MODE(NARROW, MS_FLOAT16, mode)
+        MS_FOR_MODE(to_halves, MS_FLOAT16, how, batch, halves, x + done)
         for (size_t i = 0; i < batch; i += MS_PART_LANES) {
             /* Inserting into a register beats both a gather instruction and going by memory. */
             ms_halves found = {0};
@@ -81,8 +90,9 @@ void MS_NAME(ms_tile_run)(const ms_tile_program *program, void *const *operands,
             [MS_REGISTER_IN] = in ? (char *)in + done * (size_t)program->in_bytes : NULL,
             [MS_REGISTER_OUT] = out ? (char *)out + done * (size_t)program->out_bytes : NULL,
         };
-#define REGISTER(r) \
-    ((r) < MS_FIRST_TILE ? callers[r] : (void *)(tiles + (size_t)((r) - MS_FIRST_TILE) * tile_bytes))
+#define REGISTER(r)                   \
+    ((r) < MS_FIRST_TILE ? callers[r] \
+                         : (void *)(tiles + (size_t)((r) - MS_FIRST_TILE) * tile_bytes))
         for (const ms_instruction *op = program->code; op < program->code + program->length; op++) {
             void *y = REGISTER(op->result), *a = REGISTER(op->a);
             const ms_stream *stream = (const ms_stream *)((const char *)program + op->stream);
@@ -91,16 +101,16 @@ void MS_NAME(ms_tile_run)(const ms_tile_program *program, void *const *operands,
                 MS_NAME(ms_load_tile)(stream, op->type, operands[stream->operand], at, vectors, y);
                 break;
             case MS_STORE:
-                MS_NAME(ms_store_tile)(stream, op->type, op->mode, operands[stream->operand], at,
+                MS_NAME(ms_store_tile)(stream, narrowing_of(op), operands[stream->operand], at,
                                        vectors, a);
                 break;
             case MS_FILL: fill(op, y, 0, n); break;
             case MS_MASK: mask(op, stream, at, vectors, y); break;
-            case MS_ROUND: MS_NAME(ms_round)(op->type, op->mode, n, y, a); break;
+            case MS_ROUND: MS_NAME(ms_round)(narrowing_of(op), n, y, a); break;
             case MS_COUNT:
                 if (counts) count_lanes(op->type, stream, at, vectors, a, counts + op->integer);
                 break;
-            case MS_LOOKUP: look_up(operands[op->integer], op->mode, n, y, a); break;
+            case MS_LOOKUP: look_up(operands[op->integer], narrowing_of(op), n, y, a); break;
             default: {
                 void *b = REGISTER(op->b), *c = REGISTER(op->c);
                 if (op->opcode < MS_POW) {
@@ -118,5 +128,6 @@ void MS_NAME(ms_tile_run)(const ms_tile_program *program, void *const *operands,
 
 /* A unit is one vector. */
 MS_ROUTINE(elementwise) {
-    MS_NAME(ms_tile_run)(call->params, call->operands, call->counts, begin, end - begin, NULL, NULL);
+    MS_NAME(ms_tile_run)(call->params, call->operands, call->counts, begin, end - begin, NULL,
+                         NULL);
 }

@@ -33,19 +33,21 @@ MS_INLINE void widen(int type, char *restrict to, const char *restrict from) {
     }
 }
 
-MS_INLINE void narrow(int type, int mode, char *restrict to, const char *restrict from) {
+MS_INLINE void narrow(ms_narrowing how, char *restrict to, const char *restrict from) {
+    const int type = how.type;
     switch (type) {
     case MS_BOOL:
         for (int i = 0; i < MS_LANES; i++) to[i] = ((const float *)from)[i] != 0.0f;
         break;
-#define NARROW(name, element)                                                                         \
-    case name:                                                                                        \
-        for (int i = 0; i < MS_LANES; i++) ((element *)to)[i] = (element)((const int64_t *)from)[i];  \
+#define NARROW(name, element)                                         \
+    case name:                                                        \
+        for (int i = 0; i < MS_LANES; i++)                            \
+            ((element *)to)[i] = (element)((const int64_t *)from)[i]; \
         break;
         EACH_INTEGER(NARROW)
     default:
         MS_EACH_PART(p) {
-            ms_part x = part_settle(part_load(MS_PART_AT(from, p, 4)), type, mode);
+            ms_part x = part_settle(part_load(MS_PART_AT(from, p, 4)), how);
             if (type == MS_FLOAT16) part_store_f16(MS_PART_AT(to, p, 2), x);
             if (type == MS_BFLOAT16) part_store_bf16(MS_PART_AT(to, p, 2), x);
             if (type == MS_FLOAT32) part_store(MS_PART_AT(to, p, 4), x);
@@ -55,10 +57,10 @@ MS_INLINE void narrow(int type, int mode, char *restrict to, const char *restric
 
 /* Runs the statement that follows for each vector of `run`, with `at` on it in the tensor and
  * `tile` on it in the register. */
-#define EACH_VECTOR(pointer, at)                                                               \
-    for (int64_t group = 0, left; group < run.groups; group++)                                 \
-        for (pointer at = (left = run.count, tensor + (run.offset + group * run.group_stride) * size); \
-             left; left--, at += run.stride * size, tile += vector_bytes(type))
+#define EACH_VECTOR(pointer, at)                                                   \
+    for (int64_t group = 0, i = 0; group < run.groups; group++, i = 0)             \
+        for (pointer at = tensor + (run.offset + group * run.group_stride) * size; \
+             i < run.count; i++, at += run.stride * size, tile += vector_bytes(type))
 
 /* Where the next tile most likely has this vector. The CPU's own prefetcher cannot follow the many
  * short runs of a panel, and stands still while a tile is being computed. */
@@ -121,18 +123,19 @@ MS_INLINE void load(int type, ms_cursor *cursor, const char *tensor, char *tile)
     }
 }
 
-MS_INLINE void store_run(int type, int mode, ms_run run, int64_t lane_stride, char *tensor,
+MS_INLINE void store_run(ms_narrowing how, ms_run run, int64_t lane_stride, char *tensor,
                          const char *tile) {
+    const int type = how.type;
     const int64_t size = size_of(type);
     if (run.lanes == MS_LANES && lane_stride == 1) {
         EACH_VECTOR(char *, at) {
             __builtin_prefetch(next_tile(at, run, size), 1);
-            narrow(type, mode, at, tile);
+            narrow(how, at, tile);
         }
     } else {
         EACH_VECTOR(char *, at) {
             staging lanes;
-            narrow(type, mode, lanes.bytes, tile);
+            narrow(how, lanes.bytes, tile);
             copy_lanes(size, run.lanes, at, lane_stride, lanes.bytes, 1);
         }
     }
@@ -148,17 +151,18 @@ void MS_NAME(ms_load_tile)(const ms_stream *stream, int type, const char *tensor
     }
 }
 
-void MS_NAME(ms_store_tile)(const ms_stream *stream, int type, int mode, char *tensor, size_t first,
+void MS_NAME(ms_store_tile)(const ms_stream *stream, ms_narrowing how, char *tensor, size_t first,
                             size_t count, const char *tile) {
     ms_cursor cursor;
     ms_seek(&cursor, stream, first, count);
-    for (ms_run run; ms_next_run(&cursor, &run); tile += run.groups * run.count * vector_bytes(type)) {
+    const int64_t lane_stride = stream->lane_stride, bytes = vector_bytes(how.type);
+    for (ms_run run; ms_next_run(&cursor, &run); tile += run.groups * run.count * bytes) {
         if (run.lanes == 0) continue;
-#define STORE(name, mode) store_run(name, mode, run, stream->lane_stride, tensor, tile)
-#define STORE_EXACT(name, unused) case name: STORE(name, MS_AS_IS); break;
-        switch (type) {
-            EACH_INTEGER(STORE_EXACT) STORE_EXACT(MS_BOOL, )
-        default: MS_FOR_FLOAT(STORE, type, mode)
+#define STORE(name, unused) \
+    case name: store_run((ms_narrowing){name, MS_AS_IS, 0}, run, lane_stride, tensor, tile); break;
+        switch (how.type) {
+            EACH_INTEGER(STORE) STORE(MS_BOOL, )
+        default: MS_FOR_FLOAT(store_run, how, run, lane_stride, tensor, tile)
         }
     }
 }

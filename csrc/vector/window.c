@@ -44,14 +44,17 @@ MS_INLINE void make_row(bool largest, const ms_call *call, size_t unit) {
     for (int64_t t = 0; t < rows.taps; t++) {
         const tap one = taps[t];
         if (one.index < 0) continue;
-        ms_run_embedded(call, params->source, (first_row + (size_t)one.index) * inputs, inputs, NULL, row);
-        for (size_t x = 0; x < inputs; x++) combined[x] = absorb(largest, combined[x], row[x], one.weight);
+        ms_run_embedded(call, params->source, (first_row + (size_t)one.index) * inputs, inputs,
+                        NULL, row);
+        for (size_t x = 0; x < inputs; x++)
+            combined[x] = absorb(largest, combined[x], row[x], one.weight);
     }
     taps = taps_of(params, &columns, 0);
     for (size_t x = 0; x < outputs; x++) {
         ms_vec total = neutral;
         for (int64_t t = 0; t < columns.taps; t++, taps++)
-            if (taps->index >= 0) total = absorb(largest, total, combined[taps->index], taps->weight);
+            if (taps->index >= 0)
+                total = absorb(largest, total, combined[taps->index], taps->weight);
         result[x] = total;
     }
     ms_run_embedded(call, params->sink, unit * outputs, outputs, result, NULL);

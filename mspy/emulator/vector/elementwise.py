@@ -6,11 +6,11 @@ from typing import Final
 from mspy.emulator.binding import Context, Launch, Operand, binds
 from mspy.emulator.vector.assemble import assemble, views_of
 from mspy.emulator.vector.group import Group, around, common_shape
-from mspy.emulator.vector.lookup import cycles
 from mspy.emulator.vector.opcodes import Op
 from mspy.emulator.vector.operators import OPERATORS
 from mspy.emulator.vector.params import Operands
 from mspy.emulator.vector.space import best_order, device_order
+from mspy.emulator.vector.tables import cycles
 from mspy.emulator.vector.values import Value, needed_for
 from mspy.emulator.vector.views import view_of
 from mspy.ir.dtypes import INT32, INT64, INTEGERS

@@ -7,9 +7,9 @@ from typing import Final
 
 from mspy.device.formats import Shape
 from mspy.emulator.binding import Context
-from mspy.emulator.vector.lookup import with_lookups
 from mspy.emulator.vector.opcodes import Mode, Op
 from mspy.emulator.vector.operators import ANY_NUMBER, OPERATORS, PER_CHANNEL, truth
+from mspy.emulator.vector.tables import precomputed, with_lookups
 from mspy.emulator.vector.values import Value, as_float, as_integer, constant, load, store
 from mspy.emulator.vector.views import View, row_major, view_of
 from mspy.ir.dtypes import BOOL, FLOATS, INT64, INTEGERS, DType
@@ -102,7 +102,11 @@ class Group:
             if _trimmed(node.output().ori_shape) != _trimmed(expected):
                 raise node.fault(f"its result should have the shape {list(expected)}")
             args = map(self.value, [x, *others], [node] * count, [None, *shapes])
-            self.define(node, node.output(), formula(node, *args))
+            exact = formula(node, *args)
+            if node.type == "BNInfer" and 0 not in self._shape:
+                centred, factor, offset = exact.args
+                exact = exact.on(centred, precomputed(factor, self._context), offset)
+            self.define(node, node.output(), exact)
 
     @staticmethod
     def _shape_within(node: Node, x: Tensor, other: Tensor) -> Shape | None:
@@ -110,11 +114,9 @@ class Group:
         if node.type not in PER_CHANNEL or node.attrs.get("format") == "NHWC":
             return None
         trailing = len(x.ori_shape) - 2
-        return (
-            (*other.ori_shape, *[1] * trailing)
-            if len(other.ori_shape) == 1 and trailing > 0
-            else None
-        )
+        if len(other.ori_shape) != 1 or trailing < 1:
+            return None
+        return (*other.ori_shape, *[1] * trailing)
 
     def define(self, node: Node, tensor: Tensor, exact: Value, *, counted: bool = True) -> None:
         """`tensor` is what `exact` becomes in its dtype."""
@@ -137,20 +139,19 @@ class Group:
             self._outputs.append(tensor)
 
     def _round(self, exact: Value, dtype: DType) -> Value:
+        if exact.op is Op.ROUND and exact.dtype == dtype:
+            return exact
         mode = mode_of(dtype, self._context)
+        bounded = exact.op is Op.MIN and _is_bound(exact.args[1], dtype)
+        relu = exact.args[0] if bounded else exact
+        if relu.op is not Op.RELU or mode is not Mode.SATURATE:
+            return Value(Op.ROUND, exact, dtype=dtype, mode=mode)
         # Clamping to [0, c] commutes with rounding, so the two roundings around it are one.
-        clamps = []
-        inner = exact
-        while inner.op is Op.RELU or (inner.op is Op.MIN and _is_bound(inner.args[1], dtype)):
-            clamps.append(inner)
-            inner = inner.args[0]
-        if inner.op is Op.ROUND and inner.dtype == dtype:
-            if not clamps:
-                return inner
-            exact = inner.args[0]
-            for clamp in reversed(clamps):
-                exact = clamp.on(exact, *clamp.args[1:])
-        return Value(Op.ROUND, exact, dtype=dtype, mode=mode)
+        (x,) = relu.args
+        if (x.op, x.dtype, x.mode) == (Op.ROUND, dtype, mode):
+            (x,) = x.args
+        ceiling = float(exact.args[1].number) if bounded else math.inf
+        return Value(Op.ROUND, x, dtype=dtype, mode=Mode.RECTIFY, number=ceiling)
 
     def finish(self, *wanted: Value) -> tuple[list[Value], list[Value]]:
         """The stores and counts of the group, and the `wanted` values as they compute them."""

@@ -92,6 +92,7 @@ class Mode(enum.IntEnum):
     AS_IS = 0
     IEEE = 1
     SATURATE = 2
+    RECTIFY = 3  # With a ReLU before it, whose ceiling is the instruction's number.
 
 
 _TYPES: Final = (

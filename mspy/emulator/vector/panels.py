@@ -80,6 +80,7 @@ class Panels:
         kept = [loop for loop in loops if loop.axis not in reduced]
         kept.sort(key=lambda loop: loop.size > 1)
         self.across = space.lane_axis in reduced
+        self._ragged = any(loop.size * loop.step > space.shape[loop.axis] for loop in along)
         self.length, self.width = math.prod(loop.size for loop in along), 1
         inner = []
         if self.across and kept and min(widest, kept[-1].size) > 1:
@@ -102,9 +103,7 @@ class Panels:
 
     def mask(self, neutral: float) -> list[Value]:
         """What fills the padding of a panel, if any of it could reach a result or a count."""
-        if not self._context.counting and not (
-            self.across and self.whole.shape[self.whole.lane_axis or 0] % LANES
-        ):
+        if not (self._ragged or self._context.counting):
             return []
         dtype = INT64 if self.integer else FLOAT32
         return [Value(Op.MASK, dtype=dtype, number=neutral, view=self._domain)]

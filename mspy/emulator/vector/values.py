@@ -1,7 +1,7 @@
 """Expressions over tiles, from which tile programs are assembled."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Final, TypeAlias
 
 from mspy.emulator.vector.opcodes import Mode, Op
@@ -89,15 +89,12 @@ def load(view: View) -> Value:
 
 def store(view: View, value: Value) -> Value:
     """Write a value that has been rounded to the view's dtype."""
-    value, mode = before_rounding(value, view.dtype)
-    return Value(Op.STORE, value, dtype=view.dtype, mode=mode, view=view)
-
-
-def before_rounding(value: Value, dtype: DType) -> tuple[Value, Mode]:
-    """For instructions that narrow to `dtype` themselves, and so can do the rounding too."""
-    if value.op is Op.ROUND and value.dtype == dtype:
-        return value.args[0], value.mode
-    return value, Mode.AS_IS
+    if value.op is not Op.ROUND:
+        return Value(Op.STORE, value, dtype=view.dtype, view=view)
+    # A store narrows anyway, so it does the rounding too.
+    return Value(
+        Op.STORE, *value.args, dtype=view.dtype, mode=value.mode, number=value.number, view=view
+    )
 
 
 def as_float(term: Term) -> Value:
@@ -133,3 +130,14 @@ def needed_for(roots: Iterable[Value], beyond: Value | None = None) -> list[Valu
             found.add(value)
             pending += () if value is beyond else value.args
     return sorted(found, key=lambda value: value.serial)
+
+
+def rewritten(
+    roots: Sequence[Value], replacements: Mapping[Value, Value], beyond: Value | None = None
+) -> list[Value]:
+    """The roots with some of what they depend on replaced. `beyond` is as for `needed_for`."""
+    new = dict(replacements)
+    for value in needed_for(roots, beyond):
+        if value not in new:
+            new[value] = value.on(*(new[arg] for arg in value.args))
+    return [new[root] for root in roots]

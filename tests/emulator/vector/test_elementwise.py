@@ -132,7 +132,19 @@ def test_per_channel_operators(format):
     exact = (x.astype("float64") - c[column]) / np.sqrt(d * d + 0.25)[column] * a[column] + b[
         column
     ]
-    assert_close(run("BNInfer", inputs, Laid(x, format), epsilon=0.25), exact)
+    y = run("BNInfer", inputs, Laid(x, format), epsilon=0.25)
+    assert_close(y, exact)
+    inputs[1:] = [value._replace(constant=True) for value in inputs[1:]]
+    assert_same(run("BNInfer", inputs, Laid(x, format), epsilon=0.25), y)
+
+
+@pytest.mark.parametrize("overflow", ["saturate", "ieee"])
+@pytest.mark.parametrize("op", ["ReLU", "ReLU6"])
+def test_an_activation_merged_with_a_rounding_has_the_same_bits(op, overflow):
+    x = np.arange(0, 2**32, 2**20 + 77, dtype="uint32").view("float32")
+    half = run("Cast", [x], x.astype("float16"), overflow)
+    trial = fused({"x": x}, [("c", "Cast", "x", half), ("y", op, "c", half)], "y", overflow)
+    assert trial.outputs()[0].tobytes() == run(op, [half], half, overflow).tobytes()
 
 
 def spelled_gelu(x):

@@ -1,6 +1,5 @@
 """Pools and resizes, against onnxruntime."""
 
-import numpy as np
 import onnxruntime
 import pytest
 from helpers.vector import Laid, assert_close, assert_same, fused, random, run

@@ -1,8 +1,9 @@
-"""Whatever is a function of a single float16 value can be looked up among 65,536 results.
+"""Work that is done once, when a kernel is bound, and then only looked up.
 
-The table is computed by the instructions that it replaces, so the bits are the same.
+Every table is computed by the instructions that it replaces, so the bits are the same.
 """
 
+import math
 import weakref
 from collections.abc import Sequence
 from typing import Final
@@ -10,13 +11,14 @@ from typing import Final
 import numpy as np
 
 from mspy.emulator.binding import Context, Launch
-from mspy.emulator.vector.assemble import assemble
-from mspy.emulator.vector.opcodes import Op
+from mspy.emulator.vector.assemble import assemble, views_of
+from mspy.emulator.vector.opcodes import Mode, Op
 from mspy.emulator.vector.params import Operands
-from mspy.emulator.vector.space import device_order
-from mspy.emulator.vector.values import Value, before_rounding, load, needed_for, store
+from mspy.emulator.vector.space import best_order
+from mspy.emulator.vector.values import Value, load, needed_for, rewritten, store
 from mspy.emulator.vector.views import View, row_major
-from mspy.ir.dtypes import FLOAT16, Array
+from mspy.ir.dtypes import FLOAT16, FLOAT32, Array
+from mspy.tbe import Tensor
 
 _HALVES: Final = 2**16
 _LOOKUP_CYCLES: Final = 30
@@ -33,7 +35,7 @@ def cycles(value: Value) -> int:
 
 
 def with_lookups(roots: Sequence[Value], context: Context) -> list[Value]:
-    """The same values, from tables wherever that is quicker."""
+    """The same values, with costly functions of one float16 as tables of all 65,536 results."""
     values = needed_for(roots)
     keys = _keys(values)
     replaced: dict[Value, Value] = {}
@@ -49,7 +51,9 @@ def with_lookups(roots: Sequence[Value], context: Context) -> list[Value]:
                 wanted.update(value.args)
     for value in filter(wanted.__contains__, values):
         if value in tabled:
-            index, mode = before_rounding(replaced[keys[value]], FLOAT16)
+            index, mode = replaced[keys[value]], Mode.AS_IS
+            if index.op is Op.ROUND and index.mode is not Mode.RECTIFY:
+                index, mode = index.args[0], index.mode  # The lookup narrows anyway.
             table = _table(value, keys[value], context)
             replaced[value] = Value(Op.LOOKUP, index, dtype=FLOAT16, mode=mode, table=table)
         else:
@@ -79,14 +83,36 @@ def _keys(values: Sequence[Value]) -> dict[Value, Value]:
 def _table(value: Value, key: Value, context: Context) -> Array:
     halves, table = np.arange(_HALVES, dtype=np.uint16), np.empty(_HALVES, np.uint16)
     source = View(halves, FLOAT16, row_major([_HALVES]))
-    copies = {key: load(source)}
-    for step in needed_for([value], key):
-        if step is not key:
-            copies[step] = step.on(*(copies[arg] for arg in step.args))
-    space, operands = device_order(source), Operands()
-    program = assemble(space, operands, [store(source._replace(operand=table), copies[value])])
-    if (known := _tables.get((context.isa, program))) is not None:
+    (result,) = rewritten([value], {key: load(source)}, beyond=key)
+    launch = _evaluation(result, source._replace(operand=table))
+    if (known := _tables.get((context.isa, launch.params))) is not None:
         return known
-    context.run(Launch("elementwise", program, operands.all(), space.vectors))
-    _tables[context.isa, program] = table
+    context.run(launch)
+    _tables[context.isa, launch.params] = table
     return table
+
+
+def precomputed(value: Value, context: Context) -> Value:
+    """A float32 value as a load from an array, if it depends on weights alone."""
+    loads = {}
+    for step in needed_for([value]):
+        if step.op is Op.INPUT:
+            return value
+        if step.view is not None:
+            tensor = step.view.operand
+            if not isinstance(tensor, Tensor) or (array := context.constant(tensor)) is None:
+                return value
+            loads[step] = load(step.view._replace(operand=array))
+    shapes = [step.view.shape for step in loads if step.view is not None]
+    if not shapes:
+        return value
+    shape = tuple(map(max, zip(*shapes, strict=True)))
+    target = View(np.empty(math.prod(shape), FLOAT32), FLOAT32, row_major(shape))
+    context.run(_evaluation(rewritten([value], loads)[0], target))
+    return load(target)
+
+
+def _evaluation(value: Value, target: View) -> Launch:
+    effects, operands = [store(target, value)], Operands()
+    space = best_order(target.shape, views_of(effects))
+    return Launch("elementwise", assemble(space, operands, effects), operands.all(), space.vectors)
