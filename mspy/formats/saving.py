@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from mspy.formats.onnx.schema import GraphSource
+from mspy.formats.onnx.tensors import weights_files
 from mspy.ir import Graph
 from mspy.support.errors import UsageError
 from mspy.support.files import StrPath
@@ -29,3 +31,20 @@ def save_as(graph: Graph, path: StrPath, suffix: str) -> None:
         from mspy.formats.mindir.writer import write_mindir
 
         write_mindir(graph, path)
+
+
+def suffix_like(graph: Graph, path: StrPath) -> str:
+    """The suffix of the format that the graph was read from, which `path` must not contradict."""
+    suffix = ".onnx" if isinstance(graph.source, GraphSource) else ".mindir"
+    if Path(path).suffix.lower() in set(SUFFIXES) - {suffix}:
+        raise UsageError(
+            f"the model is in the {suffix} format, and `{path}` names another",
+            hint=f"end the output's name in {suffix}",
+        )
+    return suffix
+
+
+def stored_bytes(path: Path, suffix: str) -> int:
+    """The size of a model's file, with the files that hold its weights."""
+    files = {path, *weights_files(path)} if suffix == ".onnx" else {path}
+    return sum(file.stat().st_size for file in files if file.is_file())

@@ -10,9 +10,10 @@ from mspy.formats.onnx.graph_writer import Context, GraphWriter
 from mspy.formats.onnx.pieces import Pieces, TensorWriter, buffers
 from mspy.formats.onnx.schema import MODEL, OPSET, GraphSource, ModelSource
 from mspy.formats.onnx.spelling import spelled
+from mspy.formats.onnx.tensors import weights_files
 from mspy.ir import Graph
 from mspy.support.errors import LimitError
-from mspy.support.files import map_file, replace_file
+from mspy.support.files import replace_file
 from mspy.support.memory import collector_paused
 from mspy.support.progress import track
 
@@ -29,7 +30,7 @@ def onnx_bytes(graph: Graph) -> bytes:
 def write_onnx(graph: Graph, path: Path) -> None:
     """Past 2 GB the weights go into a file beside the model."""
     graph, opset = spelled(graph)
-    superseded = _weights_files(path, graph)
+    superseded = _superseded(path, graph)
     message = _model(graph, opset, TensorWriter())
     if message.size <= MAX_MESSAGE_BYTES:
         _write(path, message)
@@ -61,23 +62,15 @@ def _source(graph: Graph) -> ModelSource | None:
     return graph.source.model if isinstance(graph.source, GraphSource) else None
 
 
-def _weights_files(path: Path, graph: Graph) -> list[Path]:
-    """The files that are named after the model now at `path`, and hold only its weights."""
-    try:
-        pattern = re.compile(re.escape(path.name) + r"(\.\d+)?\.data")
-        files = [file for file in path.parent.iterdir() if pattern.fullmatch(file.name)]
-        if not files or not path.is_file():
-            return []
-        source = _source(graph)
-        is_other = source and source.path and not source.path.samefile(path)
-    except OSError:
-        return []
-
-    def names(model: memoryview, file: Path) -> bool:
-        return bool(re.search(re.escape(bytes(Path(file.name))), model))
-
-    files = [file for file in files if names(map_file(path), file)]
-    return [file for file in files if not (source and is_other and names(source.message, file))]
+def _superseded(path: Path, graph: Graph) -> set[Path]:
+    """The files that are named after the model now at `path`, and hold its weights."""
+    pattern = re.compile(re.escape(path.name) + r"(\.\d+)?\.data")
+    files = {file for file in weights_files(path) if pattern.fullmatch(file.name)}
+    original = (source := _source(graph)) and source.path
+    if files and original and original.exists() and not original.samefile(path):
+        needed = {file.resolve() for file in weights_files(original)}
+        return {file for file in files if file.resolve() not in needed}
+    return files
 
 
 def _model(graph: Graph, opset: int, tensors: TensorWriter) -> Pieces:

@@ -1,0 +1,95 @@
+"""`mspy simplify`."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mspy.cli import console, options
+from mspy.formats.loading import load
+from mspy.formats.saving import save_as, stored_bytes, suffix_like
+from mspy.ir import Graph, Node
+from mspy.passes.folding import FOLD_LIMIT, nested_graphs
+from mspy.passes.simplify import simplify
+from mspy.support.errors import UsageError
+from mspy.support.memory import collector_paused
+from mspy.support.text import byte_size
+
+RESULTS_DIFFER = 1
+
+
+@click.command("simplify")
+@options.model
+@click.argument("out", type=options.PATH)
+@options.input_shape
+@click.option(
+    "--fold_limit",
+    type=click.IntRange(0),
+    default=FOLD_LIMIT,
+    show_default=True,
+    metavar="BYTES",
+    help="How much one folded constant may add to the file.",
+)
+@click.option("--inline_functions", is_flag=True, help="Also replace calls by their bodies.")
+@click.option("--skip", multiple=True, metavar="RULE", help="Leave out a rule. May be repeated.")
+@click.option("--verify", is_flag=True, help="Run both models, and write OUT only if they agree.")
+@click.option("--inputs", type=options.PATH, help="A .npz file to verify on.  [default: seeded]")
+@options.as_json
+def command(
+    model: Path,
+    out: Path,
+    input_shape: str | None,
+    verify: bool,
+    inputs: Path | None,
+    as_json: bool,
+    **settings: Any,
+) -> int:
+    """Fold, merge and rewrite an ONNX or MindIR model. OUT has its format, and may be MODEL."""
+    options.require_writable(out, inputs)
+    if inputs and not verify:
+        raise UsageError("--inputs is of use only with --verify", hint="add --verify")
+    with collector_paused():
+        graph = load(model)
+        suffix = suffix_like(graph, out)
+        report: dict[str, Any] = {"before": _summary(graph, stored_bytes(model, suffix))}
+        result = simplify(graph, input_shape, **settings)
+        if verify:
+            from mspy.cli.verify import differences
+
+            report["outputs"] = differences(graph, result, input_shape, inputs)
+        agree = all(output["agrees"] for output in report.get("outputs", ()))
+        if agree:
+            save_as(result, out, suffix)
+            report["after"] = _summary(result, stored_bytes(out, suffix))
+    console.say_json(report) if as_json else _show(report, out)
+    return 0 if agree else RESULTS_DIFFER
+
+
+def _summary(graph: Graph, size: int) -> dict[str, Any]:
+    nodes = (node for each in nested_graphs(graph) for node in each.nodes)
+    counts = Counter(_spelling(graph, node) for node in nodes)
+    return {"nodes": counts.total(), "bytes": size, "operators": dict(counts)}
+
+
+def _spelling(graph: Graph, node: Node) -> str:
+    onnx = getattr(node.op, "onnx", None) if graph.opset else None
+    return onnx.op_type if onnx else node.op_type
+
+
+def _show(report: dict[str, Any], out: Path) -> None:
+    if "after" in report:
+        sides = report["before"], report["after"]
+        before, after = (Counter(side["operators"]) for side in sides)
+        rows = [(name, f"{before[name]:,}", f"{after[name]:,}") for name in sorted(before | after)]
+        rows.append(("all nodes", *(f"{side['nodes']:,}" for side in sides)))
+        rows.append(("size", *(byte_size(side["bytes"]) for side in sides)))
+        console.table(rows, ("", "before", "after"), right=(1, 2))
+        console.say()
+    for output in report.get("outputs", ()):
+        verdict = "agrees" if output["agrees"] else "DIFFERS"
+        console.say(f"`{output['name']}` {verdict}: the largest error is {output['error']:.2g}")
+    if "after" in report:
+        console.say(f"wrote {out}")
+    else:
+        console.say(f"{out} was not written: --skip leaves out a rule that this model cannot take")
