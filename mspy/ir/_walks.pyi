@@ -24,6 +24,7 @@ def run_graph(
     inputs: Sequence[Any],
     nodes: Iterable[Node] | None = None,
     observe: Callable[[Node, list[Any], tuple[Any, ...]], None] | None = None,
+    constants: dict[Value, Any] | None = None,
 ) -> list[Any]:
     """Run a graph on inputs that fit it, freeing each value after its last use.
 

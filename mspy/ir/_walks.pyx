@@ -101,8 +101,9 @@ cpdef tuple run_node(Node node, list arguments):
     raise blame(failure, node.name, node.op_type, map(type_seen, arguments)) from None
 
 
-def run_graph(Graph graph, inputs, nodes=None, observe=None):
+def run_graph(Graph graph, inputs, nodes=None, observe=None, dict constants=None):
     cdef dict live = dict(zip(graph.inputs, inputs, strict=True))
+    live.update(constants or ())
     cdef dict unread = {}  # How many reads of a value are still to come.
     cdef list arguments
     cdef Node node
@@ -127,6 +128,8 @@ def run_graph(Graph graph, inputs, nodes=None, observe=None):
 cdef list fetch(Node node, dict live):
     cdef Value value
     return [
-        None if value is None else live[value] if value.constant is None else value.constant
+        None if value is None
+        else live[value] if value.constant is None
+        else live.get(value, value.constant)
         for value in node.inputs
     ]

@@ -5,8 +5,9 @@ the GIL, and return a new contiguous array. float16 and bfloat16 are computed in
 once. Floats follow IEEE 754 silently, and no result depends on the number of threads.
 """
 
-from mspy.loops._binary import binary, compare
+from mspy.loops._binary import binary, compare, multiply_add
 from mspy.loops._cast import cast, copy
+from mspy.loops._filter import filter_rows
 from mspy.loops._reduce import reduce
 from mspy.loops._rows import softmax, standardize
 from mspy.loops._select import concat, gather, where
@@ -19,7 +20,9 @@ __all__ = [
     "compare",
     "concat",
     "copy",
+    "filter_rows",
     "gather",
+    "multiply_add",
     "reduce",
     "set_threads",
     "softmax",

@@ -14,7 +14,7 @@ import numpy as np
 include "_specialise.pxi"
 
 cdef enum Op:
-    ADD, SUB, MUL, MAX, MIN, DIV, FLOOR_DIV, MOD, FMOD, POW
+    ADD, SUB, MUL, MULTIPLY_ADD, MAX, MIN, DIV, FLOOR_DIV, MOD, FMOD, POW
     AND, OR, XOR
     EQUAL, NOT_EQUAL, LESS, LESS_EQUAL
 
@@ -37,6 +37,7 @@ cdef cloned compute(const Task* task, number** blocks, Py_ssize_t n) noexcept no
     cdef number* out = blocks[0]
     cdef const number* a = blocks[1]
     cdef const number* b = blocks[2]
+    cdef const number* c
     cdef Py_ssize_t i
     if task.op >= EQUAL:
         compare_blocks(task.op, <uint8_t*>out, a, b, n)
@@ -49,6 +50,10 @@ cdef cloned compute(const Task* task, number** blocks, Py_ssize_t n) noexcept no
     elif task.op == MUL:
         for i in range(n):
             out[i] = a[i] * b[i]
+    elif task.op == MULTIPLY_ADD:
+        c = blocks[3]
+        for i in range(n):
+            out[i] = a[i] * b[i] + c[i]
     elif task.op == MAX:
         for i in range(n):
             out[i] = a[i] if (a[i] > b[i]) | (a[i] != a[i]) else b[i]
@@ -172,10 +177,10 @@ cdef Kind shared_kind(str name, a, b) except *:
     return kind_of(a.dtype)
 
 
-cdef object apply(Op op, Kind kind, a, b, dtype):
+cdef object apply(Op op, Kind kind, tuple operands, dtype):
     cdef Task task = Task(kernel=kernel, op=op, kind=kind, widens=True)
-    out = empty(broadcast_shape((a, b)), dtype)
-    if walk(&task, (out, a, b)):
+    out = empty(broadcast_shape(operands), dtype)
+    if walk(&task, (out,) + operands):
         raise ZeroDivisionError("integer division by zero")
     return out
 
@@ -190,7 +195,16 @@ def binary(str name, a, b):
             return np.asarray(COMPLEX_UFUNCS[name](a, b), order="C")
     if kind == OTHER or is_float(kind) and op >= AND or kind == BOOL and op not in ON_BOOL:
         raise TypeError(f"{name} is not defined for {a.dtype}")
-    return apply(ON_BOOL[op] if kind == BOOL else op, kind, a, b, a.dtype)
+    return apply(ON_BOOL[op] if kind == BOOL else op, kind, (a, b), a.dtype)
+
+
+def multiply_add(a, b, c):
+    """a * b + c in one pass, for three arrays of one float dtype."""
+    cdef tuple operands = (as_array(a), as_array(b), as_array(c))
+    cdef Kind kind = shared_kind("multiply_add", operands[0], operands[1])
+    if not is_float(kind) or kind != kind_of(operands[2].dtype):
+        raise TypeError("multiply_add needs three arrays of one float dtype")
+    return apply(MULTIPLY_ADD, kind, operands, operands[0].dtype)
 
 
 def compare(str name, a, b):
@@ -202,4 +216,4 @@ def compare(str name, a, b):
     cdef Kind kind = shared_kind(name, a, b)
     if kind == OTHER:
         return np.asarray(getattr(np, name)(a, b), order="C")
-    return apply(op, kind, a, b, bool_dtype)
+    return apply(op, kind, (a, b), bool_dtype)

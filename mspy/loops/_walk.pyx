@@ -37,7 +37,7 @@ cdef enum:
     CACHE_LINE = 64
     SQUARE = 32  # The side of a transposed tile.
     LONG_ROW = 256  # From here on a row is worth a kernel call of its own.
-    WORK_PER_THREAD = 1 << 19  # Elements that repay starting a thread.
+    WORK_PER_THREAD = 1 << 21  # Elements that repay a thread, even while those of BLAS still spin.
 
 cdef struct Axis:
     Py_ssize_t size

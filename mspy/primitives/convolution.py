@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from mspy import loops
 from mspy.ir import Array, Dim, Shape, TensorType, Value, dims
 from mspy.ir.dtypes import FLOATS
 from mspy.primitives._shapes import same_dim
@@ -17,11 +18,12 @@ from mspy.primitives.operands import narrowed, require_rank, same_dtype, same_sh
 from mspy.primitives.products import blas_operand
 from mspy.primitives.shape import merge_leading, move_axis, reshape, reshape_array
 from mspy.primitives.sharding import Shard, Signature
-from mspy.primitives.windows import Slide, Windowed, patches
+from mspy.primitives.windows import Slide, Windowed, padded, patches
 from mspy.support.errors import ModelError
 from mspy.support.limits import require_memory
 
 _PATCH_ELEMENTS = 1 << 21  # How much of the input is unfolded at once: it should stay in cache.
+_DEPTHWISE_STRIDE = 4  # Up to here it is cheaper to filter everywhere, and drop what is skipped.
 
 
 class Convolution(Windowed, family=True):
@@ -120,9 +122,12 @@ class Conv(Convolution, onnx="Conv"):
 
     def correlate(self, x: Array, weight: Array, slides: Sequence[Slide]) -> Array:
         spatial = [slide.output for slide in slides]
-        y = np.zeros((len(x), len(weight), *spatial), x.dtype)
-        if not y.size or not weight.size:
-            return y
+        if not len(x) or not weight.size or 0 in spatial:
+            return np.zeros((len(x), len(weight), *spatial), x.dtype)
+        depthwise = weight.shape[:2] == (self.group, 1)
+        if depthwise and math.prod(slide.stride for slide in slides) <= _DEPTHWISE_STRIDE:
+            return _depthwise(x, weight, slides)
+        y = np.empty((len(x), len(weight), *spatial), x.dtype)
         filters = blas_operand(reshape_array(weight, (self.group, len(weight) // self.group, -1)))
         windows = patches(x, slides, 0)
         row, depth = math.prod(spatial[1:]), filters.shape[2]
@@ -136,6 +141,16 @@ class Conv(Convolution, onnx="Conv"):
                 filters, columns, out=flat[n : n + images, ..., top * row : (top + rows) * row]
             )
         return y
+
+
+def _depthwise(x: Array, weight: Array, slides: Sequence[Slide]) -> Array:
+    """In a flattened plane, each tap lies at one offset from the start of every window."""
+    x = padded(x, slides, 0)
+    taps = np.ix_(*(np.arange(slide.kernel) * slide.dilation for slide in slides))
+    offsets = np.ravel_multi_index(taps, x.shape[2:]).ravel()
+    planes = reshape_array(x, (*x.shape[:2], -1))
+    y = loops.filter_rows(planes, reshape_array(weight, (len(weight), -1)), offsets)
+    return loops.copy(y.reshape(x.shape)[:, :, *(slide.tap(0) for slide in slides)])
 
 
 class ConvTranspose(Convolution, onnx="ConvTranspose"):

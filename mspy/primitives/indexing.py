@@ -191,6 +191,7 @@ class Scattering(Op, family=True):
     reduction: str = "none"
     combiners: ClassVar[dict[str, np.ufunc]] = {
         "add": np.add,
+        "mean": np.add,
         "mul": np.multiply,
         "max": np.maximum,
         "min": np.minimum,
@@ -207,10 +208,15 @@ class Scattering(Op, family=True):
             result[*index, ...] = updates
         else:
             self.combiners[self.reduction].at(result, tuple(index), updates)
+        if self.reduction == "mean":  # The element that was there counts too.
+            counts = np.ones(x.shape, INT64)
+            np.add.at(counts, tuple(index), 1)
+            divide = "floor_div" if x.dtype in INTEGERS else "div"
+            result = loops.binary(divide, result, loops.cast(counts, x.dtype))
         return result
 
     def to_onnx(self, opset: int) -> dict[str, Any] | None:
-        since = {"none": 0, "add": 16, "mul": 16}.get(self.reduction, 18)
+        since = {"none": 0, "add": 16, "mul": 16, "mean": 29}.get(self.reduction, 18)
         return None if opset < since else super().to_onnx(opset)
 
 

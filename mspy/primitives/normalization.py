@@ -48,11 +48,10 @@ def _scaled(y: Value, scale: Value, bias: Value | None, dtype: DType) -> Value:
     return _as(dtype, y if bias is None else Add()(y, _as(y.dtype, bias)))
 
 
-def _scale_in_place(y: Array, scale: Array, bias: Array | None) -> Array:
-    y *= narrowed(scale, y.dtype)
-    if bias is not None:
-        y += narrowed(bias, y.dtype)
-    return y
+def _affine(y: Array, scale: Array, bias: Array | None) -> Array:
+    if bias is None:
+        return loops.binary("mul", y, narrowed(scale, y.dtype))
+    return loops.multiply_add(y, narrowed(scale, y.dtype), narrowed(bias, y.dtype))
 
 
 class Normalization(Op, family=True):
@@ -82,7 +81,7 @@ class OverLastAxes(Normalization, family=True):
         axis = axis_index(self.axis, x.ndim)
         rows = reshape_array(widened(x), (*x.shape[:axis], math.prod(x.shape[axis:])))
         y, mean, variance = loops.standardize(rows, self.epsilon, centre=self.centred)
-        return _scale_in_place(y.reshape(x.shape), scale, bias), mean, variance
+        return _affine(y.reshape(x.shape), scale, bias), mean, variance
 
     def batch(self, x: Batched, *parameters: Batched | None) -> tuple[Batched, ...]:
         if any(parameter and parameter.mapped for parameter in parameters):
@@ -202,9 +201,8 @@ class BatchNorm(ByChannel, onnx="BatchNormalization"):
                     narrowed(old * self.momentum + new * (1 - self.momentum), like.dtype)
                 )
             moments = current
-        y = loops.binary("sub", wide, _column(moments[0], x.ndim))
-        factor = _column(scale / np.sqrt(moments[1] + self.epsilon), x.ndim)
-        y = _scale_in_place(y, factor, _column(bias, x.ndim))
+        factor = scale / np.sqrt(moments[1] + self.epsilon)
+        y = _affine(wide, _column(factor, x.ndim), _column(bias - moments[0] * factor, x.ndim))
         return (narrowed(y, x.dtype), *running)[: self.num_outputs]
 
     def batch(self, x: Batched, *vectors: Batched) -> tuple[Batched, ...]:
@@ -257,7 +255,7 @@ class InstanceNorm(ByChannel, onnx="InstanceNormalization"):
             return x
         rows = reshape_array(widened(x), (len(x) * self.groups(x.shape[1]), -1))
         y = loops.standardize(rows, self.epsilon)[0].reshape(x.shape)
-        return narrowed(_scale_in_place(y, _column(scale, x.ndim), _column(bias, x.ndim)), x.dtype)
+        return narrowed(_affine(y, _column(scale, x.ndim), _column(bias, x.ndim)), x.dtype)
 
     def decompose(self, x: Value, scale: Value, bias: Value) -> Value:
         groups = self.groups(x.shape[1])

@@ -76,7 +76,7 @@ class MatMul(Op, onnx="MatMul"):
         """The product whose result has its operands' dtype, even if that is int8."""
         return MatMul(dst_type=INT8 if dtype == INT8 else None)
 
-    def result_dtype(self, a: Any, b: Any) -> DType | None:
+    def result_dtype(self, a: Any, b: Any) -> Any:
         dtype = super().result_dtype(a)
         return self.dst_type or (INT32 if dtype == INT8 else dtype)
 
@@ -89,7 +89,7 @@ class MatMul(Op, onnx="MatMul"):
         return TensorType(self.result_dtype(a, b), matmul_shape(*self.oriented(a.shape, b.shape)))
 
     def kernel(self, a: Array, b: Array) -> Array:
-        dtype = self.dst_type or (INT32 if a.dtype == INT8 else a.dtype)
+        dtype = self.result_dtype(TensorType(a.dtype, ()), None)
         if a.dtype in INTEGERS and a.dtype != dtype:
             a, b = loops.cast(a, np.int64), loops.cast(b, np.int64)
         first, second = self.oriented(tuple(range(a.ndim)), tuple(range(b.ndim)))
@@ -100,6 +100,11 @@ class MatMul(Op, onnx="MatMul"):
         if a.mapped and a.rank == 1 and not b.mapped:  # The samples are the rows of one matrix.
             return Batched(self.replace(transpose_a=False)(a.at(0), b.value), max(b.rank - 2, 0))
         if b.mapped and b.rank == 1 and not a.mapped:
+            if a.rank <= 2:  # As x @ a.T, which keeps the samples in rows.
+                swapped = self.replace(
+                    transpose_a=False, transpose_b=a.rank == 2 and not self.transpose_a
+                )
+                return Batched(swapped(b.at(0), a.value), 0)
             return Batched(self.replace(transpose_b=False)(a.value, b.at(1)), a.rank - 1)
         gone: list[int] = []
         op = self
@@ -144,7 +149,7 @@ def _swapped(items: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 class Gemm(Op, onnx="Gemm"):
-    """alpha * a @ b + beta * c, after any transposes. b is a matrix, and before opset 29 so is a."""
+    """alpha * a @ b + beta * c, after any transposes. b is a matrix; so is a, before opset 29."""
 
     alpha: float = 1.0
     beta: float = 1.0

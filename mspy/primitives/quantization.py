@@ -54,7 +54,7 @@ class Quantizing(Op, family=True):
             same_shape(scale.shape, tuple(blocks) if self.block_size else (x.shape[axis],))
         if zero is not None:
             same_dim(zero.size, scale.size)
-        return TensorType(self.result_dtype(x, scale, zero), x.shape)
+        return TensorType(self.result_dtype(x, scale, zero) or x.dtype, x.shape)
 
     def spread(self, parameter: Array, x: Array) -> Array:
         """A scale or a zero point, ready to broadcast against x."""

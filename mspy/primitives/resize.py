@@ -148,6 +148,8 @@ class Resize(Op, onnx=Onnx("Resize", 11)):
     ) -> list[Stretch]:
         """The axes that change."""
         axes = self.named_axes(len(shape))
+        if scales is not None and not np.isfinite(scales).all():
+            raise ModelError(f"the scales {scales.tolist()} are out of range")
         types = (None if s is None else TensorType.of(s) for s in (scales, sizes))
         outputs: Any
         outputs, factors = self.targets([shape[axis] for axis in axes], *types)
@@ -262,9 +264,9 @@ class Resize(Op, onnx=Onnx("Resize", 11)):
         )
 
     def local(self, shard: Shard, x: Value, *settings: Value | None) -> Value:
-        if shard.splits and len(settings) == 3 and settings[2] and _given(settings[2].tensor):
-            if self.keep_aspect_ratio_policy == "stretch":
-                return self(x, *settings[:2], [shard.shapes[0][a] for a in self.named_axes(x.rank)])
+        sizes = settings[2] if len(settings) == 3 else None
+        if sizes and _given(sizes.tensor) and self.keep_aspect_ratio_policy == "stretch":
+            return self(x, *settings[:2], [shard.shapes[0][a] for a in self.named_axes(x.rank)])
         return self(x, *settings)
 
     def to_onnx(self, opset: int) -> dict[str, Any] | None:

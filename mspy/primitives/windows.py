@@ -41,7 +41,7 @@ class Slide(NamedTuple):
 
 
 class Windowed(Op, family=True):
-    """`pads` lists every axis's start, then every axis's end. None gives no pads, and steps of 1."""
+    """`pads` lists each axis's start, then each one's end. None gives no pads, and steps of 1."""
 
     auto_pad: str = "NOTSET"
     dilations: tuple[int, ...] | None = None

@@ -79,6 +79,9 @@ def test_any_layout(dtype):
         assert_same(loops.copy(a), a)
         assert_same(loops.binary("mul", b, a), np.asarray(wide(a) * wide(b)).astype(dtype))
         assert_same(loops.where(condition, a, b), np.where(condition, a, b))
+        if dtype in FLOATS:
+            expected = np.asarray(wide(a) * wide(b) + wide(a)).astype(dtype)
+            assert_same(loops.multiply_add(a, b, a), expected)
         out = np.zeros((*shape[::-1], 2))[..., 0].T
         assert loops.cast(a, np.float64, out=out) is out
         np.testing.assert_array_equal(out, a.astype(np.float64))
@@ -275,7 +278,7 @@ def test_long_sums_stay_accurate(shape):
 
 
 def test_threads_change_nothing():
-    x = sample(np.dtype(np.float32), (1201, 1500))
+    x = sample(np.dtype(np.float32), (2901, 1500))
 
     def results(threads):
         previous = loops.set_threads(threads)

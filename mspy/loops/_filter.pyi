@@ -1,0 +1,3 @@
+from mspy.ir.dtypes import Array
+
+def filter_rows(x: Array, weights: Array, offsets: Array) -> Array: ...

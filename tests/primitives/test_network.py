@@ -1,0 +1,95 @@
+"""The network operators against onnxruntime, in every float dtype, and on bad attributes."""
+
+import numpy as np
+import onnxruntime
+import pytest
+from helpers import laws
+from helpers.calls import Call, Data, floats
+from helpers.calls.network import CALLS, IMAGE
+
+import mspy
+from mspy.ir import symbol
+from mspy.ir.dtypes import FLOAT32, FLOATS
+from mspy.primitives.convolution import Conv
+from mspy.primitives.einsum import Einsum
+from mspy.primitives.normalization import GroupNorm, LayerNorm
+from mspy.primitives.pooling import MaxPool
+from mspy.primitives.products import Gemm
+from mspy.primitives.quantization import DynamicQuantizeLinear, QuantizeLinear
+from mspy.primitives.resize import Resize
+
+
+@pytest.mark.parametrize("call", CALLS, ids=str)
+def test_onnxruntime_agrees(call, tmp_path):
+    graph, inputs = call.graph(), call.draw(np.random.default_rng(3))
+    graph.opset = max(21, call.op.onnx.since) if call.op.onnx else 21
+    mspy.save(graph, tmp_path / "call.onnx")
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(tmp_path / "call.onnx", options)
+    expected = session.run(None, {f"x{i}": x for i, x in enumerate(inputs)})
+    laws.assert_same(laws.run(graph, inputs), expected)
+
+
+def is_float(call):
+    quantizes = isinstance(call.op, QuantizeLinear | DynamicQuantizeLinear)
+    return not quantizes and all(data.dtype == FLOAT32 for data in call.data)
+
+
+@pytest.mark.parametrize("call", list(filter(is_float, CALLS)), ids=str)
+def test_other_floats_round_once(call):
+    for dtype in FLOATS:
+        operands = (x._replace(dtype=dtype) if isinstance(x, Data) else x for x in call.operands)
+        other = Call(call.op, *operands)
+        inputs = other.draw(np.random.default_rng(4))
+        expected = laws.run(call.graph(), [x.astype(FLOAT32) for x in inputs])[0].astype(dtype)
+        laws.assert_same(laws.run(other.graph(), inputs)[:1], [expected])
+
+
+def test_large_convolution_in_pieces(monkeypatch):
+    call = Call(Conv(pads=(1, 1, 1, 1), group=2), floats(3, 4, 7, 6), floats(6, 2, 3, 3))
+    inputs = call.draw(np.random.default_rng(5))
+    whole = laws.run(call.graph(), inputs)
+    for elements in (1, 500, 3100):
+        monkeypatch.setattr("mspy.primitives.convolution._PATCH_ELEMENTS", elements)
+        laws.assert_same(laws.run(call.graph(), inputs), whole)
+
+
+def test_dims_stay_symbolic():
+    height = symbol("h")
+    pool = Call(MaxPool(kernel_shape=(3, 3), strides=(2, 2), pads=(1, 1, 1, 1)), IMAGE)
+    resize = Call(Resize(), IMAGE, None, np.float32([1, 1, 1.5, 1]))
+    for call, expected in ((pool, (height + 1) // 2), (resize, height * 3 // 2)):
+        assert call.graph(lambda n: height if n == 7 else n).outputs[0].shape[2] == expected
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (Call(Conv(strides=(0, 1)), IMAGE, floats(1, 4, 1, 1)), "`strides`"),
+        (Call(Conv(pads=(-1, 0, 0, 0)), IMAGE, floats(1, 4, 1, 1)), "`pads`"),
+        (Call(Conv(group=0), IMAGE, floats(1, 4, 1, 1)), "groups"),
+        (Call(Conv(), IMAGE, floats(1, 3, 1, 1)), "must be equal"),
+        (Call(MaxPool(kernel_shape=(9, 1)), IMAGE), "does not fit"),
+        (Call(MaxPool(), IMAGE), "kernel_shape"),
+        (Call(Gemm(), floats(1, 2), floats(2, 2), floats(3, 2)), "does not broadcast"),
+        (Call(Einsum(equation="ab->ac"), floats(2, 2)), "equation"),
+        (Call(LayerNorm(axis=4), IMAGE, floats(6)), "out of range"),
+        (Call(GroupNorm(num_groups=3), IMAGE, floats(4), floats(4)), "groups"),
+        (Call(Resize(), IMAGE, None, np.float32([1, 1, -2, 1])), "out of range"),
+        (Call(Resize(), IMAGE), "a scale or a size"),
+    ],
+    ids=str,
+)
+def test_conflicts_are_named(call, cause):
+    with pytest.raises(mspy.Error, match=cause):
+        call.graph()
+
+
+def test_later_runs_of_misaligned_weights_agree():
+    values = np.arange(12, dtype=np.float32)
+    weight = np.frombuffer(b"\0" + values.tobytes(), np.float32, offset=1).reshape(4, 3)
+    graph, x = Call(Gemm(), floats(2, 4), weight).graph(), np.ones((2, 4), np.float32)
+    for _ in range(3):
+        laws.assert_same(laws.run(graph, [x]), [x @ weight], 0)
