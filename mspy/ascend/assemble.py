@@ -16,6 +16,7 @@ from mspy.device import Chip
 from mspy.emulator.manifest import Buffer, HostStep, KernelFacts, KernelStep, Manifest, Port, Step
 from mspy.ir import Array, Graph
 from mspy.support.errors import LimitError
+from mspy.support.limits import require_memory
 from mspy.support.progress import track
 from mspy.support.text import byte_size
 
@@ -38,7 +39,7 @@ class Assembler:
         buffers |= {x: Buffer(x.name, "arena", offset, x.nbytes) for x, offset in offsets.items()}
         constants = dict.fromkeys(x for one in launches for x in one.inputs if x.data is not None)
         self._require_room(constants, activation_bytes)
-        for x in track(constants, "Converting weights"):
+        for x in track(constants, "converting weights"):
             buffers[x] = Buffer(x.name, "weights", 0, x.nbytes, self._region(x))
         sizes = {buffers[x].region: aligned(x.nbytes) for x in constants}
 
@@ -74,6 +75,7 @@ class Assembler:
                 hint="use smaller input shapes or a chip with more memory, "
                 "or split the model over several chips with `mspy shard`",
             )
+        require_memory(weight_bytes, "converting the weights")
 
     def _region(self, constant: Tensor) -> int:
         stored = self._weights.converted(constant, self.chip.saturates)

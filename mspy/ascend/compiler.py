@@ -10,6 +10,7 @@ from mspy.ascend.kernels import Kernels
 from mspy.ascend.layout import LAYOUTS, lay_out
 from mspy.ascend.lowering import lower
 from mspy.ascend.precision import Precision
+from mspy.ascend.prepare import contents, prepare
 from mspy.ascend.profiles import BatchSizes, DynamicDims, static_graphs
 from mspy.ascend.program import Program
 from mspy.ascend.rewrites import standard_rewrites
@@ -18,10 +19,7 @@ from mspy.ascend.weights import Weights
 from mspy.device import DEFAULT_SOC
 from mspy.ir import Graph
 from mspy.passes.inference import InputShapes
-from mspy.passes.tidy import tidy
-from mspy.primitives.state import Parameter
-from mspy.support.errors import UnsupportedError, UsageError
-from mspy.support.limits import MAX_FOLDED_BYTES
+from mspy.support.errors import UsageError
 from mspy.support.memory import collector_paused
 
 
@@ -43,9 +41,9 @@ class Compiler:
                 f"a {type(graph).__name__} cannot be compiled",
                 hint="give a graph, from mspy.load(path) or mspy.trace(function, *examples)",
             )
-        self.node_names, self._operators = _contents(graph)
+        self.node_names, self._operators = contents(graph)
         static = static_graphs(graph, input_shape, dynamic_batch_size, dynamic_dims)
-        self.graphs = [_prepared(each) for each in static]  # One for each profile.
+        self.graphs = [prepare(each) for each in static]  # One for each profile.
         self._kernels, self._weights = Kernels(), Weights()
 
     def compile(self, target: Target, layout: str = "global", fuse: bool = True) -> Program:
@@ -78,27 +76,3 @@ def compile(
     target = Target.of(soc_version, precision_mode, keep_dtype, modify_mixlist)
     compiler = Compiler(graph, input_shape, dynamic_batch_size, dynamic_dims)
     return compiler.compile(target, layout, fuse)
-
-
-def _prepared(graph: Graph) -> Graph:
-    graph = tidy(graph, fold_limit=MAX_FOLDED_BYTES)
-    if state := next((node for node in graph.nodes if isinstance(node.op, Parameter)), None):
-        raise UnsupportedError(
-            f"the model writes to its parameter `{state.name}`, and a program has no state",
-            hint="export it for inference, or run it exactly with `mspy run`",
-            node=state.name,
-        )
-    return graph
-
-
-def _contents(graph: Graph) -> tuple[frozenset[str], frozenset[str]]:
-    """The names and the operators of all the nodes that the model was loaded with."""
-    names, operators, pending = set[str](), set[str](), [graph]
-    while pending:
-        current = pending.pop()
-        names.update(getattr(current.source, "constant_nodes", ()))
-        for node in current.nodes:
-            names.update((node.name, *node.origins))
-            operators.add(node.op.display_name)
-            pending += node.op.subgraphs
-    return frozenset(names), frozenset(operators)

@@ -14,7 +14,8 @@ from mspy.ascend.memory import aligned
 from mspy.ascend.summary import Summary
 from mspy.emulator.manifest import HostStep, Manifest, damaged, decode, encode
 from mspy.ir import Array, Graph, infer_graph
-from mspy.primitives.serialize import graph_from_data, graph_to_data
+from mspy.ir.dtypes import NATIVE, dtype_named
+from mspy.primitives.serialize import fetch_inline, graph_from_data, graph_to_data, inline_array
 from mspy.support.errors import Error, FileError
 from mspy.support.files import StrPath, map_file, read_text, replace_folder, require_replaceable
 from mspy.tbe import dumps
@@ -23,6 +24,7 @@ FORMAT_VERSION: Final = 1
 INDEX: Final = "program.json"
 _KERNELS: Final = "kernels"
 _WEIGHTS: Final = "weights.bin"
+_MAX_INLINE: Final = 1024  # Bytes of an array that stands in program.json itself.
 _KEY: Final = re.compile(r"\w{1,200}", re.ASCII)
 
 
@@ -79,7 +81,17 @@ def require_writable(path: StrPath) -> None:
 
 
 def write(contents: Contents, path: StrPath) -> None:
-    sizes = [region.nbytes for region in contents.weights]
+    regions = list(contents.weights)
+
+    def store(array: Array) -> Any:
+        """Subgraphs on the AI CPU may hold weights of their own."""
+        if array.nbytes <= _MAX_INLINE or array.dtype not in NATIVE:
+            return inline_array(array)
+        regions.append(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+        return {"dtype": array.dtype.name, "shape": array.shape, "region": len(regions) - 1}
+
+    hosted = {key: graph_to_data(graph, store) for key, graph in contents.host_graphs.items()}
+    sizes = [region.nbytes for region in regions]
     offsets = itertools.accumulate(map(aligned, sizes), initial=0)
     index = _Index(
         FORMAT_VERSION,
@@ -88,7 +100,6 @@ def write(contents: Contents, path: StrPath) -> None:
         tuple(map(_Region, offsets, sizes)),
         tuple(_Profile(variant.manifest, variant.summary) for variant in contents.variants),
     )
-    hosted = {key: graph_to_data(graph) for key, graph in contents.host_graphs.items()}
     with replace_folder(path, is_compiled) as folder:
         (folder / INDEX).write_text(json.dumps(encode(index) | {"host_graphs": hosted}) + "\n")
         (folder / _KERNELS).mkdir()
@@ -96,7 +107,7 @@ def write(contents: Contents, path: StrPath) -> None:
             text = dumps(document, indent=4) + "\n"
             (folder / _KERNELS / f"{key}.json").write_text(text, encoding="utf-8")
         with (folder / _WEIGHTS).open("wb") as file:
-            for region, place in zip(contents.weights, index.weights, strict=True):
+            for region, place in zip(regions, index.weights, strict=True):
                 file.write(bytes(place.offset - file.tell()))
                 file.write(region.data if isinstance(region, np.ndarray) else region)
 
@@ -126,13 +137,15 @@ def read(path: StrPath) -> Contents:
     keys = dict.fromkeys(key for manifest in manifests for key in manifest.kernels)
     if stray := next((key for key in keys if not _KEY.fullmatch(key)), None):
         raise damaged(f"`{stray}` cannot be the name of a kernel file")
+    regions = _regions(folder / _WEIGHTS, index.weights)
+    used = (b.region for each in manifests for b in each.buffers if b.space == "weights")
     return Contents(
         index.soc_version,
         index.precision_mode,
         [Variant(*profile) for profile in index.profiles],
         {key: _json_object(folder / _KERNELS / f"{key}.json") for key in keys},
-        _regions(folder / _WEIGHTS, index.weights),
-        _host_graphs(document.get("host_graphs"), manifests),
+        regions[: max(used, default=-1) + 1],  # The rest belong to host graphs.
+        _host_graphs(document.get("host_graphs"), manifests, regions),
     )
 
 
@@ -159,13 +172,22 @@ def _regions(path: Path, regions: Sequence[_Region]) -> list[memoryview]:
     return [data[offset : offset + nbytes] for offset, nbytes in regions]
 
 
-def _host_graphs(stored: Any, manifests: Sequence[Manifest]) -> dict[str, Graph]:
+def _host_graphs(
+    stored: Any, manifests: Sequence[Manifest], regions: Sequence[memoryview]
+) -> dict[str, Graph]:
     """Each is typed here, so that an edited one is refused before its kernels see any data."""
+
+    def fetch(data: Any) -> Array:
+        if "region" not in data:
+            return fetch_inline(data)
+        flat = np.frombuffer(regions[data["region"]], dtype_named(data["dtype"]))
+        return flat.reshape(data["shape"])
+
     graphs = {}
     for step in (step for each in manifests for step in each.steps if isinstance(step, HostStep)):
         if not isinstance(stored, dict) or step.key not in stored:
             raise damaged(f"nothing says what the host step `{step.name}` computes")
-        graph = graphs[step.key] = graph_from_data(stored[step.key])
+        graph = graphs[step.key] = graph_from_data(stored[step.key], fetch)
         try:
             infer_graph(graph)
             given = [(x.dtype.name, x.shape) for x in graph.inputs]

@@ -52,8 +52,11 @@ class _Group:
         if not self.open or (tile.shape, tile.format) != (last.shape, last.format):
             return False
         own = {member.output for member in self.ops}
-        if op.kind in kinds.REDUCTIONS:  # All that comes before a reduction must lead to it.
-            return own <= {x for member in (*self.ops, op) for x in member.inputs}
+        if op.kind in kinds.REDUCTIONS:
+            read = {x for member in (*self.ops, op) for x in member.inputs}
+            # A broadcast would keep the reduced axes from merging, and so reorder the sum.
+            spreads = any(1 < x.size < tile.size for x in read)
+            return own <= read and not (spreads and len(op.attrs["axis"]) > 1)
         return all(x in self.results or x.storage not in own for x in op.inputs)
 
 

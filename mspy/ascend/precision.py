@@ -5,12 +5,11 @@ from collections.abc import Collection
 from typing import Final
 
 from mspy.ascend import kinds
-from mspy.ascend.target import TYPE_PREFIX, Target, type_key
+from mspy.ascend.target import TYPE_PREFIX, Target, type_key, unknown_type
 from mspy.device import Chip
 from mspy.ir import Node
 from mspy.ir.dtypes import FLOAT16, FLOAT32, HALVES, DType, DTypeSet
 from mspy.support.errors import UsageError, did_you_mean
-from mspy.tbe.table import RECORDS
 
 _ORIGIN: Final = "must_keep_origin_dtype"
 
@@ -51,14 +50,9 @@ class Precision:
                 hint=f"{did_you_mean(strays[0], node_names)}An entry is a node's name, or a type "
                 f"as in `{TYPE_PREFIX}Pow`. The file has no comments",
             )
-        known = [*operators, *(record["op_name"] for record in RECORDS)]
         for entry in typed:
-            name = entry.removeprefix(TYPE_PREFIX)
-            if type_key(name) not in map(type_key, known):
-                raise UsageError(
-                    f"keep_dtype names `{entry}`, and `{name}` is not an operator type",
-                    hint=f"{did_you_mean(name, known)}Use Ascend's names, such as RealDiv for Div",
-                )
+            if hint := unknown_type(entry.removeprefix(TYPE_PREFIX), operators):
+                raise UsageError(f"keep_dtype has `{entry}`, which names no type", hint=hint)
 
     def choose(self, kind: str, node: Node, model: DType, given: DType) -> tuple[DType, DType]:
         """The dtypes that a kernel reads and writes.

@@ -3,13 +3,16 @@
 import functools
 import json
 import re
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, Final, NamedTuple
 
 from mspy.device import DEFAULT_SOC, Chip, chip_named
 from mspy.ir.dtypes import FLOAT16, DType, bfloat16
-from mspy.support.errors import FileError, UsageError, did_you_mean
+from mspy.primitives.registry import operators
+from mspy.support.errors import FileError, ModelWarning, UsageError, did_you_mean
 from mspy.support.files import StrPath, read_text
+from mspy.tbe.table import RECORDS
 
 DEFAULT_MODE: Final = "force_fp16"
 MODES: Final = (
@@ -52,6 +55,14 @@ def type_key(name: str) -> str:
     """One spelling for the variants of an operator type, as in Softmax, SoftmaxV2 and softmax."""
     key = re.sub(r"(?<=[a-z])(V\d)?D?$", "", name.strip()).lower()
     return _TYPE_SYNONYMS.get(key, key)
+
+
+def unknown_type(name: str, others: Iterable[str] = ()) -> str | None:
+    """A hint if the name is no operator type: not a kernel's, an operator's or one of `others`."""
+    known = [*(record["op_name"] for record in RECORDS), *operators(), *others]
+    if type_key(name) in map(type_key, known):
+        return None
+    return f"{did_you_mean(name, known)}Use Ascend's types, such as RealDiv for Div"
 
 
 class Target(NamedTuple):
@@ -109,6 +120,10 @@ def _mix_lists(changes: Mapping[str, Any]) -> tuple[frozenset[str], frozenset[st
             if not isinstance(types, list | tuple) or not all(isinstance(t, str) for t in types):
                 raise _bad_mixlist(f"`{edit}` of `{name}` is not a list of operator types")
             lists[name] -= set(map(type_key, types))
+            for type_name in types:
+                if near := unknown_type(type_name):
+                    message = f"the mixlist names `{type_name}`, which mspy does not know. {near}"
+                    warnings.warn(message, ModelWarning, stacklevel=2)
             for type_name in types if edit == "to-add" else ():
                 if (other := added.setdefault(type_key(type_name), name)) != name:
                     raise _bad_mixlist(f"it adds `{type_name}` to both `{other}` and `{name}`")

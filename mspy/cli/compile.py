@@ -10,6 +10,7 @@ import click
 from mspy.ascend import Compiler, Program, Summary, Target, folder
 from mspy.ascend.layout import LAYOUTS
 from mspy.ascend.program import shapes_text
+from mspy.ascend.summary import KernelCost
 from mspy.cli import console, options
 from mspy.cli.target import target_options
 from mspy.formats.loading import load
@@ -124,14 +125,7 @@ def _show_program(program: Program, title: str) -> None:
             ),
             right=[1],
         )
-    costliest = sorted(summary.costs, key=lambda cost: -cost.estimated_us)[:_SHOWN]
-    _section(
-        "costliest kernels",
-        (
-            (f"{c.estimated_us:,.1f} us", c.bound, _abridged(c.operators), c.name)
-            for c in costliest
-        ),
-    )
+    _section("costliest kernels", _costliest(summary))
     largest = sorted(summary.conversions, key=lambda conversion: -conversion.nbytes)
     _section(
         "TransData",
@@ -140,6 +134,23 @@ def _show_program(program: Program, title: str) -> None:
     _section(
         "on the AI CPU", ((f.operator, f.node, f.reason) for f in summary.fallbacks), numbers=False
     )
+
+
+def _costliest(summary: Summary) -> list[tuple[str, ...]]:
+    """Launches that do the same work count together, under the name of the first."""
+    alike: dict[KernelCost, list[str]] = {}
+    for cost in summary.costs:
+        alike.setdefault(cost._replace(name=""), []).append(cost.name)
+    totals = {cost: cost.estimated_us * len(names) for cost, names in alike.items()}
+    return [
+        (
+            f"{totals[cost]:,.1f} us",
+            f"{cost.bound}-bound",
+            f"{len(alike[cost])} x {_abridged(cost.operators)}",
+            alike[cost][0],
+        )
+        for cost in sorted(totals, key=totals.__getitem__, reverse=True)[:_SHOWN]
+    ]
 
 
 def _section(title: str, rows: Iterable[tuple[str, ...]], numbers: bool = True) -> None:

@@ -68,11 +68,7 @@ class Foreign(Op):
 
         symbols: dict[str, Dim] = {}
         try:
-            model = self._model([kind is not None for kind in types])
-            for info, kind in zip(model.graph.input, filter(None, types), strict=True):
-                info.type.CopyFrom(_type_proto(kind, symbols))
-                if isinstance(kind, TensorType) and (array := kind.to_array()) is not None:
-                    model.graph.initializer.append(onnx.numpy_helper.from_array(array, info.name))
+            model = self._typed_model(types, symbols)
             typed = onnx.shape_inference.infer_shapes(model, strict_mode=True)
         except Exception as error:  # The package raises many kinds, all meaning a bad node.
             raise ModelError(str(error).strip().splitlines()[-1]) from None
@@ -96,6 +92,32 @@ class Foreign(Op):
                 hint="check the node's inputs, or export the model without this operator",
             ) from None
         return tuple(map(_plain, results))
+
+    def definition(self, types: tuple[Type | None, ...]) -> bytes | None:
+        """A serialised model of the node in other operators, if ONNX defines it as a function."""
+        import onnx.inliner
+
+        try:
+            model = self._typed_model(types, {})
+            model.graph.ClearField("initializer")
+            selected = [(self.domain, self.op_type)]
+            model = onnx.inliner.inline_selected_functions(
+                model, selected, inline_schema_functions=True
+            )
+        except Exception:  # The node is then run whole, which reports any fault in it.
+            return None
+        whole = any(node.op_type == self.op_type for node in model.graph.node)
+        return None if whole else bytes(model.SerializeToString())
+
+    def _typed_model(self, types: tuple[Type | None, ...], symbols: dict[str, Dim]) -> Any:
+        import onnx
+
+        model = self._model([kind is not None for kind in types])
+        for info, kind in zip(model.graph.input, filter(None, types), strict=True):
+            info.type.CopyFrom(_type_proto(kind, symbols))
+            if isinstance(kind, TensorType) and (array := kind.to_array()) is not None:
+                model.graph.initializer.append(onnx.numpy_helper.from_array(array, info.name))
+        return model
 
     def _model(self, present: Sequence[bool]) -> Any:
         import onnx

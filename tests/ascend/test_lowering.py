@@ -1,12 +1,15 @@
-"""Every operator's sample calls compile, and emulate to what the exact interpreter gives."""
+"""Operators compile, and emulate to what the exact interpreter gives."""
 
 import numpy as np
+import onnx
 import pytest
-from helpers.calls import all_calls
+from helpers.ascend import assert_emulates, device_ops, graph_of, labels, op, weight
+from helpers.calls import Call, all_calls, floats, ints, positive
 
 import mspy
 from mspy.ir import TensorType
 from mspy.ir.dtypes import NATIVE
+from mspy.primitives.registry import operator_named
 
 
 def is_plannable(call):
@@ -28,3 +31,99 @@ def test_a_call_emulates_to_its_exact_result(call):
         assert (ours.dtype, ours.shape) == (exact.dtype, exact.shape)
         wide = (x.astype(complex) for x in (ours, exact))
         np.testing.assert_allclose(*wide, rtol=tolerance, atol=tolerance)
+
+
+def call(kind, *operands, **attributes):
+    return Call(operator_named(kind)(**attributes), *operands)
+
+
+def resize(scales, **attributes):
+    return call("Resize", floats(1, 3, 5, 6), None, np.array(scales, np.float32), **attributes)
+
+
+def signed_bytes(*shape):
+    return ints(*shape, low=-128, high=128, dtype=np.int8)
+
+
+VECTORS = [np.abs(weight(6, seed=seed)) + np.float32(0.5) for seed in range(4)]
+ON_THE_AI_CORE = [
+    call("Conv", floats(1, 6, 9), weight(4, 3, 3), weight(4), group=2, dilations=(2,)),
+    call("Conv", floats(2, 4, 5, 6, 7), weight(6, 2, 3, 2, 3), group=2, pads=(1, 0, 1, 2, 1, 0)),
+    call("Conv", floats(1, 3, 7, 7), floats(5, 3, 3, 3), auto_pad="SAME_LOWER", strides=(2, 2)),
+    call("ConvTranspose", floats(1, 4, 5), weight(4, 3, 4), strides=(2,), output_padding=(1,)),
+    call("ConvInteger", signed_bytes(1, 35, 4, 4), np.ones((3, 35, 3, 3), np.int8)),
+    call("MatMulInteger", signed_bytes(2, 5, 37), signed_bytes(37, 18)),
+    call("MatMul", floats(7), floats(2, 7, 3)),
+    call("Gemm", floats(7, 3), floats(5, 7), floats(3, 1), transA=True, transB=True, alpha=0.5),
+    call("Einsum", floats(2, 5, 3, 7), floats(2, 6, 3, 7), equation="bqhd,bkhd->bhqk"),
+    call("AvgPool", floats(1, 2, 5, 6, 7), kernel_shape=(3, 2, 3), pads=(1, 0, 1, 1, 0, 1)),
+    call("MaxPool", floats(1, 2, 8), kernel_shape=(3,), strides=(2,), ceil_mode=True),
+    resize([1, 1, 2, 3]),
+    resize([1, 2, 1.5, 0.7]),
+    resize([1, 1, 2, 2], mode="linear", coordinate_transformation_mode="align_corners"),
+    resize([1, 1, 1.7, 0.5], mode="cubic"),
+    call("BatchNorm", floats(2, 6, 5), *VECTORS),
+    call("BatchNorm", floats(9, 6), *VECTORS),
+    call("GroupNorm", floats(2, 6, 3, 5), *VECTORS[:2], num_groups=2),
+    call("InstanceNorm", floats(2, 6, 7), *VECTORS[:2]),
+    call("LayerNorm", floats(2, 5, 6), VECTORS[0], axis=1),
+    call("RmsNorm", floats(2, 5, 6), VECTORS[0]),
+    call("LpNorm", floats(3, 5)),
+    call("LRN", floats(1, 6, 2, 3), size=4, alpha=0.5),
+    call("PReLU", floats(1, 6, 2, 3), weight(6, 1, 1)),
+    call("Pow", positive(3, 5), np.array(3)),
+    call("Pad", floats(1, 2, 5), [0, 0, 2, 0, 0, -1], mode="reflect"),
+    call("Pad", floats(2, 5), [1, 0, 0, 2], np.array(3, np.float32)),
+    call("GatherD", floats(3, 5), ints(2, 4, low=-5, high=5), axis=1),
+    call("GatherNd", floats(2, 3, 4, 5), ints(2, 6, 2, low=-3, high=3), batch_dims=1),
+    call("TensorScatterUpdate", floats(4, 3), np.array([[2], [0]]), floats(2, 3)),
+    call("Trilu", floats(2, 4, 5)),
+    call("ReduceLogSumExp", floats(3, 5), [1]),
+    call("QuantizeLinear", ints(3, 5, dtype=np.float32), np.array(0.25, np.float32)),
+]
+
+
+@pytest.mark.parametrize("layout", ["global", "greedy"])
+@pytest.mark.parametrize("call", ON_THE_AI_CORE, ids=str)
+def test_what_models_use_runs_on_the_ai_core(call, layout):
+    program = mspy.compile(call.graph(), layout=layout)
+    assert program.summary.aicpu == []
+    assert_emulates(program, call.graph(), call.draw(np.random.default_rng(0)), tolerance=0.003)
+
+
+def test_a_group_norm_spelled_as_an_instance_norm_stays_blocked():
+    def block(x):
+        y = op("Conv", x, weight(24, 3, 1, 1))
+        groups = op("InstanceNorm", op("Reshape", y, [0, 6, -1]), *VECTORS[:2])
+        return op("Conv", op("Reshape", groups, y.shape), weight(3, 24, 1, 1))
+
+    graph = graph_of(block, x=(2, 3, 20, 20))
+    program = mspy.compile(graph)
+    assert sum(each.nbytes > 1000 for each in program.summary.conversions) == 2
+    assert_emulates(program, graph)
+
+
+def test_a_convolution_takes_in_the_zeros_around_its_input():
+    graph = graph_of(
+        lambda x: op("Conv", op("Pad", x, [0, 0, 3, 1, 0, 0, 0, 2]), weight(5, 7, 2, 2)),
+        x=(1, 7, 4, 5),
+    )
+    program = mspy.compile(graph)
+    assert "Pad" not in labels(program)
+    assert_emulates(program, graph)
+
+
+def test_an_onnx_function_is_spelled_out_under_its_own_name(tmp_path):
+    text = """
+    <ir_version: 10, opset_import: ["": 23]>
+    attend (float[1, 2, 5, 16] q, float[1, 2, 7, 16] k) => (float[1, 2, 5, 16] y) {
+        [attention] y = Attention(q, k, k)
+    }
+    """
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "m.onnx")
+    graph = mspy.load(tmp_path / "m.onnx")
+    program = mspy.compile(graph)
+    assert program.summary.aicpu == []
+    assert {each.origins for each in device_ops(program)} == {("attention",)}
+    assert_emulates(program, graph)
+    assert_emulates(mspy.compile(graph, keep_dtype=["attention"]), graph, tolerance=1e-5)

@@ -6,7 +6,7 @@ import mspy
 from mspy.ascend import Compiler, Target
 from mspy.ir import TensorType
 from mspy.ir.dtypes import bfloat16
-from mspy.support.errors import UsageError
+from mspy.support.errors import ModelWarning, UsageError
 
 
 def mixed(x):
@@ -147,3 +147,9 @@ def test_recompiling_shares_the_converted_weights():
 def test_a_wrong_option_is_explained(options, words):
     with pytest.raises(UsageError, match=words):
         mspy.compile(graph_of(mixed, x=(5, 20)), **options)
+
+
+def test_a_misspelt_type_in_a_mixlist_gets_a_warning():
+    changes = {"black-list": {"to-add": ["Softmux"]}}
+    with pytest.warns(ModelWarning, match="did you mean `Softmax`"):
+        Target.of(precision_mode="allow_mix_precision", modify_mixlist=changes)

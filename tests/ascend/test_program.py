@@ -231,3 +231,20 @@ def test_saving_replaces_a_program_but_no_other_files(saved, copy):
             saved[1].save(copy)
         assert stray.read_text() == "mine"
         stray.unlink()
+
+
+def test_a_branch_on_the_ai_cpu_keeps_its_weights_in_the_weights_file(tmp_path):
+    def branch(seed):
+        return graph_of(lambda x: op("MatMul", x, weight(20, 300, seed=seed)), x=(2, 20))
+
+    def model(x, flag):
+        return op("If", flag, x, then_branch=branch(1), else_branch=branch(2))
+
+    graph = graph_of(model, x=(2, 20), flag=TensorType(bool, ()))
+    mspy.compile(graph).save(tmp_path / "first")
+    mspy.load_program(tmp_path / "first").save(tmp_path / "second")
+    assert (tmp_path / "second" / "program.json").stat().st_size < 5000
+    assert 48_000 <= (tmp_path / "second" / "weights.bin").stat().st_size < 49_000
+    for flag in False, True:
+        inputs = [weight(2, 20), np.array(flag)]
+        assert_emulates(mspy.load_program(tmp_path / "second"), graph, inputs, tolerance=1e-6)

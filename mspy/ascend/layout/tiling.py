@@ -3,13 +3,14 @@
 from collections.abc import Callable
 
 from mspy.ascend import kinds
-from mspy.ascend.graph import VIEW, DeviceGraph, Op, Shape, Tensor
+from mspy.ascend.graph import VIEW, DeviceGraph, Op, Shape, Tensor, joined_origins
 from mspy.ascend.rewrites import merge_views, reshape, view_op
 from mspy.ascend.views import View, swap_last_axes
 
 
 def favour_tiles(graph: DeviceGraph) -> DeviceGraph:
     for rule in (
+        _pad_in_convolutions,
         _keep_reduced_dims,
         _multiply_in_batches,
         _stay_four_dimensional,
@@ -57,6 +58,20 @@ class _Rewriter:
     def before_reshape(self, x: Tensor) -> Tensor | None:
         op = self.producers.get(x)
         return op.inputs[0] if op and op.kind == VIEW and op.attrs["view"].is_reshape else None
+
+
+def _pad_in_convolutions(graph: _Rewriter, op: Op) -> bool:
+    """The cube adds zeros around an image as it reads it."""
+    pad = graph.producers.get(op.inputs[0]) if op.kind == "Conv2D" else None
+    if pad is None or pad.kind != "Pad" or pad.takes[0] not in (pad.inputs[0].dtype, op.takes[0]):
+        return False
+    images, channels, rows, columns = pad.attrs["paddings"]
+    if any(images + channels):
+        return False
+    pads = tuple(map(sum, zip(op.attrs["pad_list"], rows + columns, strict=True)))
+    inputs, attrs = [pad.inputs[0], *op.inputs[1:]], op.attrs | {"pad_list": pads}
+    graph.add(op.replace(inputs=inputs, attrs=attrs, origins=joined_origins(op, pad)))
+    return True
 
 
 def _keep_reduced_dims(graph: _Rewriter, op: Op) -> bool:

@@ -15,7 +15,7 @@ from mspy.support.errors import UnsupportedError
 
 _LISTED: Final = 10
 _STATIC_HINT: Final = (
-    "a compiled program holds numeric tensors of fixed shape. Cut the model before this node, or "
+    "a compiled program holds numeric tensors of fixed shape. Cut that part off the model, or "
     "run it exactly with `mspy run`"
 )
 
@@ -36,6 +36,8 @@ class CompileError(UnsupportedError):
 
 
 def lower(graph: Graph, precision: Precision) -> DeviceGraph:
+    if stray := next((value for value in graph.inputs if not _is_plannable(value)), None):
+        raise UnsupportedError(f"the input `{stray.name}` is {stray.type}", hint=_STATIC_HINT)
     lowering = _Lowering(precision)
     inputs = {value.name: tensor_of(value) for value in graph.inputs}
     lowering.tensors.update(zip(graph.inputs, inputs.values(), strict=True))

@@ -39,7 +39,7 @@ def _product(b: Builder, x: Tensor, y: Tensor, flip_x: bool, flip_y: bool, dtype
 
 @lowers(products.Gemm)
 def gemm(b: Builder, op: products.Gemm, x: Tensor, y: Tensor, c: Tensor | None = None) -> Tensor:
-    if c and c.size == b.shape[1] and c.shape[-1:] == b.shape[1:]:
+    if c and c.shape[-1:] == (c.size,) == b.shape[-1:]:
         c = b.reshape(c, [c.size])  # As a vector, it can be the product's bias.
     return decomposed(b, op, x, y, c)[0]
 

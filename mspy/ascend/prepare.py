@@ -1,0 +1,65 @@
+"""Gets a graph of static shapes ready for lowering."""
+
+from mspy.formats.onnx.reader import read_onnx
+from mspy.ir import Graph, Node
+from mspy.passes.inference import infer
+from mspy.passes.tidy import tidy
+from mspy.primitives.foreign import Foreign
+from mspy.primitives.state import Parameter
+from mspy.support.errors import Error, UnsupportedError
+from mspy.support.limits import MAX_FOLDED_BYTES
+
+
+def prepare(graph: Graph) -> Graph:
+    """A tidied copy, in which ONNX's own functions, such as Attention, are spelled out."""
+    graph = tidy(graph, fold_limit=MAX_FOLDED_BYTES)
+    bodies = {node: body for node in graph.nodes if (body := _body_of(node)) is not None}
+    for node, body in bodies.items():
+        results = graph.splice(body, [value for value in node.inputs if value], node)
+        for value, result in zip(node.outputs, results, strict=True):
+            result.name = value.name if result.producer else result.name
+            value.replace_uses(result)
+        graph.remove(node)
+    if bodies:
+        graph = tidy(infer(graph), fold_limit=MAX_FOLDED_BYTES)
+    if state := next((node for node in graph.nodes if isinstance(node.op, Parameter)), None):
+        raise UnsupportedError(
+            f"the model writes to its parameter `{state.name}`, and a program has no state",
+            hint="export it for inference, or run it exactly with `mspy run`",
+            node=state.name,
+        )
+    return graph
+
+
+def _body_of(node: Node) -> Graph | None:
+    """The node in declared operators, all under its name. Without one, the AI CPU runs it whole."""
+    if not isinstance(node.op, Foreign) or not node.op.pure:
+        return None
+    definition = node.op.definition(tuple(value and value.type for value in node.inputs))
+    if definition is None:
+        return None
+    try:
+        body = tidy(read_onnx(memoryview(definition)), fold_limit=MAX_FOLDED_BYTES)
+    except Error:
+        return None
+    types = [[y.type and y.type.broaden() for y in each.outputs] for each in (body, node)]
+    if types[0] != types[1] or any(isinstance(part.op, Foreign) for part in body.nodes):
+        return None
+    for part in body.nodes:
+        part.name, part.origins = node.name, node.origins
+        for value in part.outputs:
+            value.name = f"{node.name}/{value.name}"
+    return body
+
+
+def contents(graph: Graph) -> tuple[frozenset[str], frozenset[str]]:
+    """The names and the operators of all the nodes that the model was loaded with."""
+    names, operators, pending = set[str](), set[str](), [graph]
+    while pending:
+        current = pending.pop()
+        names.update(getattr(current.source, "constant_nodes", ()))
+        for node in current.nodes:
+            names.update((node.name, *node.origins))
+            operators.add(node.op.display_name)
+            pending += node.op.subgraphs
+    return frozenset(names), frozenset(operators)
