@@ -1,8 +1,9 @@
 """Opening a model file, whose format is told by its content."""
 
+import re
 from pathlib import Path
 
-from mspy.formats._wire import WireError
+from mspy.formats._wire import Schema, WireError
 from mspy.formats.onnx.reader import read_onnx
 from mspy.ir import Graph
 from mspy.support.errors import FileError
@@ -20,15 +21,58 @@ _IMPOSTORS = [
     (b"\x93NUMPY", "a NumPy array", "give the .onnx or .mindir file"),
     (b"GGUF", "a GGUF file", "export the model to ONNX"),
 ]
+_CIPHERS = {
+    b"\xd8\x5e\x3a\x7f": "AES-GCM",
+    b"\xd9\x5e\x3a\x7f": "AES-CBC",
+    b"\xda\x5e\x3a\x7f": "SM4-CBC",
+}
+# A checkpoint's first entry: a name, then a tensor's dims and the name of its dtype.
+_CHECKPOINT = (
+    rb"(?s)\n[\x80-\xff]{0,9}[\0-\x7f]\n.{1,1024}?"
+    rb"\x12.{1,120}?\x12[\3-\x0a](B?Float|U?Int|Bool|str)"
+)
+# ONNX has the same outer fields as MindIR, but numbers where MindIR has these as text.
+_VERSIONS = Schema(ir_version=(1, "text"), model_version=(5, "text"), graph=(7, "bytes"))
 
 
 def load(path: StrPath) -> Graph:
     """Read an ONNX or MindIR model. Its weights stay mapped, so leave the file as it is."""
     data = map_file(path, "model")
+    _refuse_mindspore_kin(path, bytes(data[:2048]))
     try:
+        if _is_mindir(data):
+            from mspy.formats.mindir.reader import read_mindir
+
+            return read_mindir(data, Path(path))
         return read_onnx(data, Path(path))
     except WireError as error:
         raise _not_a_model(path, data, error) from None
+
+
+def _is_mindir(data: memoryview) -> bool:
+    try:
+        fields = _VERSIONS.decode(data)
+    except WireError:
+        return False
+    return "graph" in fields and len(fields) > 1
+
+
+def _refuse_mindspore_kin(path: StrPath, head: bytes) -> None:
+    if cipher := _CIPHERS.get(head[:4]):
+        raise FileError(
+            f"`{path}` is encrypted, by MindSpore with {cipher}",
+            hint="export the network again without `enc_key`",
+        )
+    if head[4:8] == b"MSL2":
+        raise FileError(
+            f"`{path}` is a MindSpore Lite model (.ms), which is another format",
+            hint="give the .mindir or .onnx file that it was converted from",
+        )
+    if head[:1] == b"\n" and b"MindSpore" not in head[:32] and re.match(_CHECKPOINT, head):
+        raise FileError(
+            f"`{path}` is a MindSpore checkpoint, which holds weights but no graph",
+            hint='load it into its network, then call mindspore.export(..., file_format="MINDIR")',
+        )
 
 
 def _not_a_model(path: StrPath, data: memoryview, error: WireError) -> FileError:

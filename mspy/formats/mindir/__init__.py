@@ -1,0 +1,1 @@
+"""MindIR, the file format of MindSpore."""

@@ -1,0 +1,130 @@
+"""The messages of a MindIR file, and what the reader keeps of them for the writer."""
+
+from enum import IntEnum
+from typing import Any, Final, NamedTuple
+
+from mspy.formats._wire import Schema
+from mspy.ir import DType, dtypes
+
+MODEL = Schema(
+    ir_version=(1, "text"),
+    producer_name=(2, "text"),
+    producer_version=(3, "text"),
+    model_version=(5, "text"),
+    graph=(7, "bytes"),
+    functions=(8, "bytes*"),
+    little_endian=(10, "int"),
+    primitives=(12, "bytes*"),
+    mind_ir_version=(13, "int"),
+    user_info=(14, "bytes*"),
+)
+ENTRY = Schema(key=(1, "text"), value=(2, "text"))
+GRAPH = Schema(
+    node=(1, "bytes*"),
+    name=(2, "text"),
+    parameter=(3, "bytes*"),
+    input=(5, "bytes*"),
+    output=(6, "bytes*"),
+)
+NODE = Schema(
+    input=(1, "text*"),
+    output=(2, "text*"),
+    name=(3, "text"),
+    op_type=(4, "text"),
+    attribute=(5, "bytes*"),
+    domain=(7, "text"),
+)
+PRIMITIVE = Schema(
+    name=(1, "text"), op_type=(2, "text"), attribute=(3, "bytes*"), prim_type=(5, "int")
+)
+VALUE_INFO = Schema(name=(1, "text"), tensor=(2, "bytes*"), attr_info=(5, "bytes"))
+TENSOR = Schema(
+    dims=(1, "int*"),
+    data_type=(2, "int"),
+    name=(7, "text"),
+    raw_data=(9, "bytes"),
+    external_data=(12, "bytes"),
+    ref_key=(13, "text"),
+    compression=(16, "int"),
+)
+EXTERNAL = Schema(location=(1, "text"), offset=(2, "int"), length=(3, "int"))
+ATTRIBUTE = Schema(
+    name=(1, "text"),
+    f=(2, "float"),
+    i=(3, "int"),
+    d=(4, "double"),
+    s=(5, "text"),
+    t=(6, "bytes"),
+    floats=(8, "float*"),
+    doubles=(9, "double*"),
+    ints=(10, "int*"),
+    strings=(11, "text*"),
+    tensors=(12, "bytes*"),
+    ref_attr_name=(15, "text"),
+    type=(16, "int"),
+    values=(17, "bytes*"),
+)
+
+NEWEST_VERSION: Final = 3
+CALL_PREFIX: Final = "REF::"
+UNKNOWN_RANK: Final = -2
+# The entry of `user_info` in which mspy lists the names of outputs, which MindIR has no place for.
+OUTPUT_NAMES: Final = "mspy.output_names"
+# What users set on a primitive for MindSpore's own compiler. It follows a node through every pass.
+USER_ATTRIBUTES: Final = ("recompute", "primitive_target")
+
+
+class Kind(IntEnum):
+    """What an attribute holds. The numbers up to 16 are those of `DTYPES`."""
+
+    FLOAT = 1
+    INT = 7
+    STRING = 8
+    BOOL = 9
+    TENSOR = 17
+    TENSORS = 19
+    TUPLE = 20
+    LIST = 21
+    U_MONAD = 23
+    IO_MONAD = 24
+    NONE = 25
+    CSR = 30
+    COO = 31
+    SCALAR = 39
+
+
+DTYPES: Final[dict[int, DType]] = {
+    17: dtypes.FLOAT64,
+    1: dtypes.FLOAT32,
+    2: dtypes.UINT8,
+    3: dtypes.INT8,
+    4: dtypes.UINT16,
+    5: dtypes.INT16,
+    6: dtypes.INT32,
+    7: dtypes.INT64,
+    9: dtypes.BOOL,
+    10: dtypes.FLOAT16,
+    11: dtypes.FLOAT64,
+    12: dtypes.UINT32,
+    13: dtypes.UINT64,
+    14: dtypes.COMPLEX64,
+    15: dtypes.COMPLEX128,
+    16: dtypes.BFLOAT16,
+}
+CODES: Final = {dtype: code for code, dtype in DTYPES.items()}
+
+
+class MindIRSource(NamedTuple):
+    """`Graph.source`."""
+
+    user_info: dict[str, str]
+    nesting: Any
+    """The file's one result: an output's position, or a tuple of such results."""
+    user_attributes: dict[str, dict[str, Any]]
+    """Those of `USER_ATTRIBUTES` that nodes have, by the node's name."""
+
+
+class NodeSource(NamedTuple):
+    """`Node.source`, where one primitive became one node."""
+
+    op_type: str
