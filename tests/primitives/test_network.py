@@ -16,6 +16,7 @@ from mspy.primitives.normalization import GroupNorm, LayerNorm
 from mspy.primitives.pooling import MaxPool
 from mspy.primitives.products import Gemm
 from mspy.primitives.quantization import DynamicQuantizeLinear, QuantizeLinear
+from mspy.primitives.recurrent import Recurrent
 from mspy.primitives.resize import Resize
 
 
@@ -33,8 +34,8 @@ def test_onnxruntime_agrees(call, tmp_path):
 
 
 def is_float(call):
-    quantizes = isinstance(call.op, QuantizeLinear | DynamicQuantizeLinear)
-    return not quantizes and all(data.dtype == FLOAT32 for data in call.data)
+    fixed = isinstance(call.op, QuantizeLinear | DynamicQuantizeLinear | Recurrent)
+    return not fixed and all(data.dtype == FLOAT32 for data in call.data)
 
 
 @pytest.mark.parametrize("call", list(filter(is_float, CALLS)), ids=str)

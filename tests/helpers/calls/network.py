@@ -1,14 +1,16 @@
 import itertools
 
 import numpy as np
-from helpers.calls import Call, floats, ints, positive
+from helpers.calls import Call, bools, floats, ints, positive
 
 from mspy.primitives import normalization as norm
-from mspy.primitives import pooling, quantization, softmax
+from mspy.primitives import pooling, quantization, recurrent, softmax
+from mspy.primitives.attention import Attention, RotaryEmbedding
 from mspy.primitives.convolution import Conv, ConvTranspose
 from mspy.primitives.einsum import Einsum
 from mspy.primitives.products import Gemm, MatMul
 from mspy.primitives.resize import Resize, Upsample
+from mspy.primitives.sampling import GridSample
 
 X, IMAGE, CHANNELS = floats(2, 4, 6), floats(2, 4, 7, 6), floats(4)
 WINDOW = {"strides": (2, 1), "dilations": (1, 2), "pads": (1, 0, 2, 1)}
@@ -25,6 +27,17 @@ def signed(*shape):
     return ints(*shape, low=-60, high=60, dtype=np.int8)
 
 
+def layer(op, *optional):
+    """A recurrent layer of 2 units, with constant weights, over 4 steps of 2 sequences."""
+    rng, width = np.random.default_rng(0), 2 * op.gates
+    w, r, b = (floats(op.directions, *s).draw(rng) for s in [(width, 6), (width, 2), (2 * width,)])
+    return Call(
+        op.replace(hidden_size=2, num_outputs=1 + op.states), floats(4, 2, 6), w, r, b, *optional
+    )
+
+
+HEADS, KEYS, TABLE = floats(2, 4, 3, 6), floats(2, 2, 5, 6), floats(7, 2)
+LENGTHS, STATE = ints(2, low=0, high=5, dtype=np.int32), floats(2, 2, 2)
 CALLS = [
     *(
         Call(MatMul(), floats(*a), floats(*b))
@@ -111,5 +124,31 @@ CALLS = [
         bytes_(2, 4, 3, 2),
         bytes_(),
         bytes_(),
+    ),
+    Call(Attention(is_causal=True, softcap=2.0), HEADS, KEYS, KEYS),
+    Call(Attention(q_num_heads=2, kv_num_heads=2), X, X, X, bools(4, 4)),
+    Call(Attention(num_outputs=4), HEADS, KEYS, KEYS, floats(2, 1, 3, 10), KEYS, KEYS),
+    Call(RotaryEmbedding(rotary_embedding_dim=4), HEADS, TABLE, TABLE, ints(2, 3, low=0, high=7)),
+    Call(RotaryEmbedding(interleaved=True, num_heads=1), X, floats(2, 4, 3), floats(2, 4, 3)),
+    layer(recurrent.RNN(activations=("LeakyRelu",), activation_alpha=(0.5,))),
+    layer(recurrent.GRU(direction="reverse", linear_before_reset=True), LENGTHS),
+    layer(recurrent.GRU(clip=1.0)),
+    layer(
+        recurrent.LSTM(direction="bidirectional"),
+        LENGTHS,
+        STATE,
+        STATE,
+        np.ones((2, 6), np.float32),
+    ),
+    *(
+        Call(
+            GridSample(mode=mode, padding_mode=padding, align_corners=aligned),
+            IMAGE,
+            floats(2, 4, 2, 2),
+        )
+        for mode, padding in itertools.product(
+            ("nearest", "linear", "cubic"), ("zeros", "border", "reflection")
+        )
+        for aligned in (False, True)
     ),
 ]
