@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Final, NamedTuple
@@ -38,7 +39,7 @@ class Layout(NamedTuple):
         """The smallest device matrix that can say this layout, and the tensor map."""
         edges = {1, devices, *(g.stride * n for g in self.cuts for n in (1, g.size))}
         strides = sorted(edges)
-        matrix = [high // low for low, high in zip(strides, strides[1:], strict=False)]
+        matrix = [high // low for low, high in itertools.pairwise(strides)]
         axes = (strides.index(group.stride) if group.size > 1 else -1 for group in self.cuts)
         return tuple(matrix[::-1] or [1]), tuple(axes)
 
@@ -49,7 +50,7 @@ class Layout(NamedTuple):
     @property
     def parts(self) -> int:
         """How many different slices there are."""
-        return math.prod(self.splits)
+        return math.prod([group.size for group in self.cuts])
 
     @property
     def settled(self) -> Layout:

@@ -23,7 +23,7 @@ _WITHOUT_BIAS = {Conv: "Conv2D", Gemm: "MatMul"}
 
 
 def read_pins(pins: Pins) -> dict[str, Splits]:
-    """Takes node names with strategies, all that `mspy shard --json` prints, or MindSpore's form."""
+    """Takes strategies by node, all that `mspy shard --json` prints, or MindSpore's form."""
     data = pins if isinstance(pins, Mapping) else _read_json(pins)
     if isinstance(data, Mapping):
         for section in ("parallel_strategy_item", "strategies"):
@@ -113,7 +113,7 @@ def _objection(menu: Menu, splits: Splits) -> str:
 
 
 def _weight_keys(node: Node) -> list[str]:
-    """MindSpore knows an operator by its primitive and a weight. The first key is the one it uses."""
+    """MindSpore knows an operator by its primitive and a weight. It uses the first key."""
     names = [name for name in facts.parameter_names(node) if name][:1]
     primitives = [_WITHOUT_BIAS.get(type(node.op), type(node.op).__name__), node.op_type]
     if node.graph is not None and node.graph.opset is None and node.source is not None:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from mspy.ir import Graph, run_graph
+from mspy.ir import Graph
 from mspy.parallel import storage
 from mspy.parallel.partition import Partition, Transfer
-from mspy.parallel.running import run_partition
+from mspy.parallel.running import run_exactly, run_partition
 from mspy.parallel.strategies import Splits
 from mspy.parallel.summary import Summary
 from mspy.passes.inference import infer
@@ -23,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Plan:
-    """What `shard` and `load_plan` give. `summary` has every figure, the commonest repeated here."""
+    """What `shard` and `load_plan` give. `summary` has these figures and more."""
 
     def __init__(self, partition: Partition, summary: Summary, mindspore: dict[str, Any]) -> None:
         self._partition, self.summary = partition, summary
@@ -39,7 +37,7 @@ class Plan:
 
     def run(self, inputs: Inputs = ()) -> dict[str, Any]:
         """The model's outputs, computed exactly by all ranks. Under mpiexec, by one a process."""
-        return run_partition(self._partition, self._run_rank, inputs)
+        return run_exactly(self._partition, inputs)
 
     def rank_graph(self, rank: int) -> Graph:
         """What one rank runs. Its inputs and outputs are that rank's slices of the model's."""
@@ -55,14 +53,6 @@ class Plan:
 
     def save(self, folder: StrPath) -> None:
         storage.save(folder, self._partition, self.summary, self.mindspore_strategies)
-
-    def _run_rank(
-        self, rank: int, inputs: list[Any], check: Callable[..., None] | None
-    ) -> Sequence[Any]:
-        partition = self._partition
-        weights = [partition.weight_slice(index, rank) for index in range(len(partition.weights))]
-        with np.errstate(all="ignore"):
-            return run_graph(partition.graph, inputs + weights, None, check)
 
     def __repr__(self) -> str:
         proof = "optimal" if self.optimal else f"within {self.summary.gap:.2%} of optimal"

@@ -44,7 +44,7 @@ def data_parallel(space: Space) -> dict[Node, int] | None:
 
 
 def propagated(space: Space, pinned: Mapping[Node, Sequence[int]]) -> dict[Node, int]:
-    """MindSpore's sharding propagation: breadth first, each node suiting the one it is reached from.
+    """MindSpore's sharding propagation: breadth first, each node suiting the one before.
 
     Nodes that no pin reaches are left out.
     """

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from mspy.ir import run_graph
 from mspy.parallel import mpi
 from mspy.parallel.layouts import Layout
 from mspy.parallel.partition import Partition, sliced, whole_shape
@@ -20,6 +21,15 @@ def run_partition(partition: Partition, runner: Runner, inputs: Inputs) -> dict[
     """Under mpiexec this process is one rank, and every rank gets all the outputs."""
     run = _run_here if mpi.launched_rank() is None else _run_as_rank
     return dict(zip(partition.graph.output_names, run(partition, runner, inputs), strict=True))
+
+
+def run_exactly(partition: Partition, inputs: Inputs) -> dict[str, Any]:
+    def runner(rank: int, slices: list[Any], check: Callable[..., None] | None) -> list[Any]:
+        weights = [partition.weight_slice(index, rank) for index in range(len(partition.weights))]
+        with np.errstate(all="ignore"):
+            return run_graph(partition.graph, slices + weights, None, check)
+
+    return run_partition(partition, runner, inputs)
 
 
 def _bound(partition: Partition, inputs: Inputs) -> list[tuple[Any, Layout]]:

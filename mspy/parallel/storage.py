@@ -44,7 +44,7 @@ _MALFORMED: Final = (
 
 
 def is_plan_folder(folder: Path) -> bool:
-    """Whether it holds a plan and nothing else, so that replacing it loses nothing of the user's."""
+    """Whether it holds a plan and nothing else, so that replacing it loses nothing."""
     names = {path.name for path in folder.iterdir()}
     return (
         {PLAN_FILE, _WEIGHTS} <= names <= {PLAN_FILE, STRATEGY_FILE, _WEIGHTS}

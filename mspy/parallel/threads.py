@@ -25,15 +25,17 @@ class _Job:
 
 
 class ThreadWorld:
+    """What is sent is copied: the sender goes on, and may write over it, before others read."""
+
     def __init__(self, job: _Job, rank: int) -> None:
         self._job, self.rank, self.size = job, rank, len(job.posted)
 
     def gather(self, group: Group, x: Array) -> Sequence[Array]:
-        return self._meet(group, x)
+        return self._meet(group, x.copy())
 
     def swap(self, group: Group, pieces: Sequence[Array], sizes: Sequence[int]) -> Sequence[Array]:
         place = group.place(self.rank)
-        return [theirs[place] for theirs in self._meet(group, pieces)]
+        return [theirs[place] for theirs in self._meet(group, [p.copy() for p in pieces])]
 
     def check(self, *_: object) -> None:
         """Give up if another rank has failed or the user has interrupted the job."""

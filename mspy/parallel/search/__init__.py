@@ -1,4 +1,4 @@
-"""An exact search for the cheapest choice of one state per variable. It knows nothing of tensors."""
+"""An exact search for the cheapest choice of one state per variable. It knows no tensors."""
 
 from mspy.parallel.search.exact import solve
 from mspy.parallel.search.limited import solve_within

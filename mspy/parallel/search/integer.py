@@ -48,7 +48,7 @@ class _Programme:
         self.entries.append((rows.ravel(), columns.ravel(), values.ravel()))
 
     def limit_memory(self, ledger: Ledger, limit: float) -> None:
-        """One column is the share of the limit that resident tensors take. Each step adds its own."""
+        """One column is the share that resident tensors take. Each step adds its own."""
         resident = self.add_columns(np.zeros(1))
         total, steps = (
             self.add_rows(1, -math.inf, 0),

@@ -36,10 +36,10 @@ class Messages:
         """Pass costs for a while, and tell whether that narrowed the gap by much."""
         order = sorted(self._edges)
         for _ in range(_SWEEPS):
-            if time.monotonic() > deadline:
-                break
             for u, v in order:
                 self._balance(u, v)
+            if time.monotonic() > deadline:
+                break
             order.reverse()
         before, found = self.best, self._decoded()
         self.best = min(before, found, key=lambda s: s.cost)._replace(bound=found.bound)

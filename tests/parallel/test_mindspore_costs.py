@@ -1,0 +1,116 @@
+"""Strategies that MindSpore's unit tests assert, or that MindSpore 2.10 was seen to choose."""
+
+import numpy as np
+import pytest
+from helpers.networks import Network, mlp
+
+import mspy
+from mspy.parallel import MindSporeCost
+from mspy.primitives.arithmetic import FloorDiv
+from mspy.primitives.cast import Cast
+from mspy.primitives.products import MatMul
+from mspy.primitives.shape import Transpose
+
+ROWS = ((8, 1), (1, 1))
+
+
+def two_products():
+    with Network() as net:
+        y = MatMul()(MatMul()(net.input(128, 32), net.input(32, 64)), net.input(64, 64))
+        once = Transpose(perm=(1, 0))(y)
+        return net.returning(Transpose(perm=(1, 0))(once))
+
+
+def divided(width, *shape):
+    with Network() as net:
+        product = MatMul()(net.input(64, 32), net.input(32, width))
+        return net.returning(FloorDiv()(product, net.input(*shape)))
+
+
+def three_products():
+    with Network() as net:
+        xy = MatMul()(net.input(32, 8), net.input(8, 16))
+        zw = MatMul()(net.input(8, 16), net.input(16, 32))
+        half = Cast(to=np.dtype(np.float16))
+        return net.returning(MatMul()(half(zw), half(xy)))
+
+
+CASES = {
+    "U1": (two_products, 16, dict.fromkeys(["MatMul_0", "MatMul_1"], ((16, 1), (1, 1)))),
+    "U2": (lambda: divided(128, 64, 128), 8, {"MatMul_0": ROWS, "FloorDiv_0": ((8, 1), (8, 1))}),
+    "U3": (
+        lambda: divided(32, 128, 64, 32),
+        8,
+        {"MatMul_0": ROWS, "FloorDiv_0": ((1, 1), (8, 1, 1))},
+    ),
+    "U4": (three_products, 8, {"MatMul_0": ((1, 8), (8, 1)), "MatMul_1": ROWS, "MatMul_2": ROWS}),
+    "M1": (lambda: mlp(256, 784, 512, 512, 16), 8, {f"MatMul_{i}": ROWS for i in range(3)}),
+    "M2": (lambda: mlp(256, 2048, 32768), 8, {"MatMul_0": ((4, 1), (1, 2))}),
+    "M3": (lambda: mlp(256, 2048, 65536), 8, {"MatMul_0": ((2, 1), (1, 4))}),
+    "M4": (
+        lambda: mlp(8, 4096, 16384, 4096),
+        8,
+        {"MatMul_0": ((1, 1), (1, 8)), "ReLU_0": ((1, 8),), "MatMul_1": ((1, 8), (8, 1))},
+    ),
+    "M5": (lambda: mlp(256, *[512] * 101), 8, {f"MatMul_{i}": ROWS for i in range(100)}),
+}
+
+
+def planned(graph, devices=8, **options):
+    options = {"cost_model": "mindspore_training", "fully_use_devices": True} | options
+    return mspy.shard(graph, devices, **options)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_mindspores_strategies_or_cheaper_ones(case):
+    build, devices, expected = CASES[case]
+    plan, theirs = planned(build(), devices), planned(build(), devices, pin=expected)
+    assert plan.optimal
+    assert plan.cost <= theirs.cost
+    if case.startswith("M"):
+        assert expected.items() <= plan.strategies.items()
+
+
+@pytest.mark.parametrize(("rows", "millions"), [(8, 376), (4, 347), (2, 358), (1, 508)])
+def test_the_cost_of_one_product(rows, millions):
+    plan = planned(mlp(256, 2048, 32768), pin={"MatMul_0": [[rows, 1], [1, 8 // rows]]})
+    assert plan.cost // 1e6 == millions
+
+
+def test_inference_counts_forward_traffic_only():
+    graph, pin = mlp(256, 2048, 32768), {"MatMul_0": [[4, 1], [1, 2]]}
+    read, row = 4 * (64 * 2048 + 2048 * 16384), 4 * 32 * 2048
+    plan = planned(graph, pin=pin, cost_model="mindspore_inference")
+    assert plan.cost == read + 2 * row + 400 * (row + 1024)
+    whole = planned(graph, pin=pin, cost_model=MindSporeCost(training=False, full_batch=True))
+    assert whole.cost == read + 8 * row
+
+
+def test_training_keeps_parameters_and_what_their_gradients_need():
+    plan = planned(mlp(256, 784, 512, 16))
+    assert plan.peak_memory_bytes == 4 * (784 * 512 + 512 * 16 + 32 * 784 + 32 * 512)
+
+
+@pytest.mark.parametrize("cost_model", ["time", "mindspore_training"])
+def test_propagation_from_the_first_product(cost_model):
+    pin = {"MatMul_0": [[2, 1], [1, 4]]}
+    plan = mspy.shard(
+        mlp(256, 784, 512, 512, 16), 8, pin=pin, mode="propagate", cost_model=cost_model
+    )
+    assert not plan.optimal
+    assert list(plan.strategies.values())[1:] == [
+        ((2, 4),),
+        ((2, 4), (4, 1)),
+        ((2, 1),),
+        ((2, 1), (1, 4)),
+    ]
+
+
+def test_the_strategy_file_goes_out_and_comes_back():
+    graph = mlp(8, 512, 16)
+    given = {"MatMul_w0": {"stage": 0, "parallel_strategy": [[2, 2], [2, 1]]}}
+    file = {"current_stage": 0, "parallel_layout_item": {}, "parallel_strategy_item": given}
+    written = mspy.shard(graph, 8, pin=file).mindspore_strategies
+    assert written["parallel_strategy_item"] == given
+    layout = written["parallel_layout_item"]["w0"]
+    assert (layout["dev_matrix"], layout["tensor_map"]) == ([2, 2, 2], [1, -1])
