@@ -3,7 +3,7 @@ find_package(Threads REQUIRED)
 
 set(kernel_flags -Wall -Wextra $<$<BOOL:${MSPY_WERROR}>:-Werror>)
 set(portable_flags "")
-set(neon_flags "")
+set(neon_flags $<$<C_COMPILER_ID:GNU>:-fno-schedule-insns>)  # Else the cube spills its sums.
 set(avx2_flags -mavx2 -mfma -mf16c -mprfchw)  # Haswell, which lacks PREFETCHW, ignores it.
 set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 

@@ -8,7 +8,7 @@ typedef struct {
     bool lanewise, packs;
 } variant;
 
-#define EACH_ROW(r) _Pragma("GCC unroll 12") for (int r = 0; r < height; r++)
+#define EACH_ROW(r) _Pragma("GCC unroll 10") for (int r = 0; r < height; r++)
 
 MS_INLINE ms_part multiply_add(ms_arithmetic arithmetic, ms_part a, ms_part b, ms_part sum) {
     if (arithmetic == MS_WRAPPING) return (ms_part)((ms_bits)a * (ms_bits)b + (ms_bits)sum);
@@ -94,8 +94,6 @@ MS_INLINE void tile_of(variant how, size_t height, const ms_multiplication *job,
         HEIGHT(8);
         HEIGHT(9);
         HEIGHT(10);
-        HEIGHT(11);
-        HEIGHT(12);
 #endif
     }
 }

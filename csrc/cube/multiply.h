@@ -4,9 +4,9 @@
 
 #include "cube/product.h"
 
-/* As many rows as leave registers for one row of B and a broadcast value of A. */
+/* As many rows as leave registers for one row of B, a broadcast value of A and their addresses. */
 #if defined(MS_ISA_AVX512)
-#define MS_TILE_ROWS 12
+#define MS_TILE_ROWS 10
 #elif defined(MS_ISA_AVX2) || defined(MS_ISA_NEON)
 #define MS_TILE_ROWS 6
 #else

@@ -17,7 +17,16 @@ from mspy.tbe import Tensor
 COMPILER, QEMU = "aarch64-linux-gnu-gcc", "qemu-aarch64"
 AVAILABLE = all(map(shutil.which, (COMPILER, QEMU))) and "neon" not in instruction_sets()
 ROOT = Path(__file__).parents[2]
-FLAGS = ["-O2", "-ffp-contract=off", "-fno-math-errno", "-Wall", "-Wextra", "-Werror", "-Icsrc"]
+FLAGS = [
+    "-O2",
+    "-ffp-contract=off",
+    "-fno-math-errno",
+    "-Wall",
+    "-Wextra",
+    "-Werror",
+    "-Icsrc",
+    "-fno-schedule-insns",
+]
 
 
 @functools.cache
