@@ -5,9 +5,9 @@ import math
 from collections.abc import Sequence
 from typing import Final, TypeAlias
 
-import numpy as np
 from numpy.typing import DTypeLike
 
+from mspy.ir.dtypes import as_dtype
 from mspy.support.errors import UnsupportedError, UsageError, did_you_mean
 
 Shape: TypeAlias = tuple[int, ...]
@@ -71,7 +71,7 @@ def format_named(name: str) -> Format:
 
 def channel_block(dtype: DTypeLike) -> int:
     """C0: how many channels of this dtype make one block."""
-    return _NARROW_C0.get(np.dtype(dtype).type.__name__, 16)
+    return _NARROW_C0.get(as_dtype(dtype).type.__name__, 16)
 
 
 def logical_axes(format: str) -> str:

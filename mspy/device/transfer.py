@@ -25,7 +25,7 @@ from mspy.device.formats import (
     logical_axes,
     pad_rank,
 )
-from mspy.ir.dtypes import Array, DType
+from mspy.ir.dtypes import Array, DType, as_dtype
 from mspy.loops import cast
 from mspy.support.errors import InputError, UsageError
 from mspy.support.limits import require_memory
@@ -108,7 +108,7 @@ def _in_logical_order(host: Array, host_format: str, format: Format) -> Array:
 
 def _result_dtype(source: Array, dtype: DTypeLike | None, out: Array | None) -> DType:
     if dtype is not None:
-        return np.dtype(dtype)
+        return as_dtype(dtype)
     return source.dtype.newbyteorder("=") if out is None else out.dtype
 
 

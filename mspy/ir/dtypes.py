@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from typing import Any, Final, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from mspy.support.errors import UsageError
 
@@ -90,6 +90,14 @@ def dtype_named(name: str) -> DType:
     if not (isinstance(scalar, type) and issubclass(scalar, np.generic)):
         raise UsageError(f"`{name}` is not a dtype", hint=f"use one of {', '.join(NATIVE.names)}")
     return np.dtype(scalar)
+
+
+def as_dtype(dtype: DTypeLike) -> DType:
+    """As `np.dtype`, which knows the names of ml_dtypes only once that is imported."""
+    try:
+        return np.dtype(dtype)
+    except TypeError:
+        return dtype_named(str(dtype))
 
 
 def dtype_name(dtype: DType) -> str:

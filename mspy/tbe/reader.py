@@ -5,10 +5,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Final
 
-import numpy as np
-
 from mspy.device.formats import ROW_MAJOR, UNKNOWN, Format, device_shape
-from mspy.ir.dtypes import BOOL, INT8, Array
+from mspy.ir.dtypes import BOOL, INT8, Array, dtype_named
 from mspy.support.errors import Error, FileError
 from mspy.support.files import StrPath, read_text
 from mspy.support.limits import MAX_ELEMENTS
@@ -154,7 +152,7 @@ class _Reader:
         return tuple(outputs)
 
     def _tensor(self, desc: Fields, name: str, attrs: Mapping[str, Any]) -> Tensor:
-        dtype, format = np.dtype(desc.choice("dtype", DTYPES)), desc.format("format")
+        dtype, format = dtype_named(desc.choice("dtype", DTYPES)), desc.format("format")
         shape, ori_shape = desc.shape("shape"), desc.shape("ori_shape")
         if (facts := self.facts.get(name)) is None:
             groups = attrs.get("groups") if format is Format.FRACTAL_Z else 1

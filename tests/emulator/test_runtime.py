@@ -1,6 +1,8 @@
 import json
 import os
 import signal
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -219,3 +221,21 @@ def test_one_kernel_file_runs_alone_on_host_arrays(tmp_path):
         run_kernel(path, [a, b])
     with pytest.raises(InputError, match=r"has the shape \[5, 20\]"):
         run_kernel(path, [a, b.T, bias])
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        "kernel_json(description, extended=True)",
+        "run_kernel(document, [[[1.0]], [[3.0]]])[0].item() == 3",
+    ],
+    ids=["write", "run"],
+)
+def test_bfloat16_kernels_work_in_a_process_that_has_not_met_the_dtype(job):
+    description = cube.matmul(*[port((1, 1), "bfloat16")] * 3)
+    document = kernel_json(description, extended=True)
+    script = (
+        "from mspy.emulator import run_kernel; from mspy.tbe import kernel_json;"
+        f"description, document = {description}, {document}; assert {job}"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
