@@ -1,4 +1,4 @@
-#define _POSIX_C_SOURCE 200809L
+#define _GNU_SOURCE
 #include "runtime/pool.h"
 
 #include <pthread.h>
@@ -18,6 +18,7 @@ enum { SPIN_NS = 200000, PATIENCE_NS = 1000000, STACK_BYTES = 1 << 21 };
 typedef struct {
     ms_pool *pool;
     size_t thread;
+    pthread_t handle;
 } worker;
 
 struct ms_pool {
@@ -28,6 +29,7 @@ struct ms_pool {
     pthread_mutex_t lock;
     pthread_cond_t wake;
     size_t asked, threads;
+    int avoided_cpu;
     ms_pool *next_idle;
     worker workers[MS_MAX_THREADS];
 };
@@ -92,7 +94,7 @@ static void *serve(void *argument) {
 
 static bool start_worker(ms_pool *pool) {
     worker *self = &pool->workers[pool->threads];
-    *self = (worker){pool, pool->threads};
+    *self = (worker){.pool = pool, .thread = pool->threads};
     pthread_attr_t attributes;
     if (pthread_attr_init(&attributes) != 0) return false;
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
@@ -101,8 +103,7 @@ static bool start_worker(ms_pool *pool) {
     sigset_t all, previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
-    pthread_t thread;
-    const bool started = pthread_create(&thread, &attributes, serve, self) == 0;
+    const bool started = pthread_create(&self->handle, &attributes, serve, self) == 0;
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     pthread_attr_destroy(&attributes);
     return started;
@@ -115,6 +116,7 @@ static ms_pool *new_pool(size_t threads) {
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->wake, NULL);
     pool->asked = threads;
+    pool->avoided_cpu = -1;
     for (pool->threads = 1; pool->threads < threads && start_worker(pool);) pool->threads++;
     return pool;
 }
@@ -151,7 +153,26 @@ void ms_pool_release(ms_pool *pool) {
 
 size_t ms_pool_threads(const ms_pool *pool) { return pool ? pool->threads : 1; }
 
+/* Linux often wakes a thread on the waker's CPU, above all in a virtual machine, and then takes
+ * longer than a small run to move it. Workers stay free among the caller's other CPUs. */
+static void keep_workers_off_this_cpu(ms_pool *pool) {
+#if defined(__linux__)
+    const int cpu = sched_getcpu();
+    if (cpu == pool->avoided_cpu || cpu < 0) return;
+    pool->avoided_cpu = cpu;
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+    if ((size_t)CPU_COUNT(&allowed) < pool->threads) return;
+    CPU_CLR(cpu, &allowed);
+    for (size_t i = 1; i < pool->threads; i++)
+        pthread_setaffinity_np(pool->workers[i].handle, sizeof allowed, &allowed);
+#else
+    (void)pool;
+#endif
+}
+
 void ms_pool_run(ms_pool *pool, ms_job *job, void *context) {
+    keep_workers_off_this_cpu(pool);
     pool->job = job;
     pool->context = context;
     pool->state += (1 << SERIAL_SHIFT) + OPEN;
