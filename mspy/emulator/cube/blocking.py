@@ -30,14 +30,18 @@ class Blocking(NamedTuple):
 
 def choose_blocking(product: Product, planes: int, lanes: int, shared: bool) -> Blocking:
     """`planes` and `lanes` of A are staged at a time. Panels are `shared` if all read the same."""
-    pixels = MOST_PIXELS
+    # A widely dilated window is large already, and its neighbours then add little.
+    window = _blocking(product, 1, planes, lanes, shared).staged_floats
+    pixels, most_floats = MOST_PIXELS, MOST_STAGED_FLOATS + 3 * window
     while True:
         blocking = _blocking(product, pixels, planes, lanes, shared)
         pixels = min(pixels, blocking.height * blocking.width)
+        if pixels <= 1:
+            return blocking
         if pixels > AMPLE_PIXELS:
             too_large = blocking.staged_floats > CACHED_FLOATS
         else:
-            too_large = pixels > 1 and blocking.staged_floats > MOST_STAGED_FLOATS
+            too_large = blocking.staged_floats > most_floats
         if not too_large and (blocking.units >= AMPLE_UNITS or pixels < 2 * FEW_PIXELS):
             return blocking
         pixels = pixels * 3 // 4
