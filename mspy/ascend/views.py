@@ -110,6 +110,9 @@ class _Matrices(NamedTuple):
         if format is NZ:
             batch, rows = math.prod(shape[:-2]), shape[-2]
             return _Matrices(batch, rows, shape[-1], whole_tiles(rows), View.of(shape))
+        if format is ND:  # Stored as it is, which one tile's width of lanes would be too.
+            size = math.prod(shape)
+            return _Matrices(1, size // TILE, TILE, size // TILE, View.of(shape))
         assert format is HD
         pixels = math.prod(shape[2:])
         return _Matrices(shape[0], pixels, shape[1], pixels, View.of(shape, (0, 2, 3, 1)))
@@ -129,6 +132,8 @@ def stored_view(
     """
     if source is ND and target is ND:
         return view
+    if ND in (source, target) and math.prod(before) % TILE:
+        return None
     old, new = _Matrices.of(before, source), _Matrices.of(after, target)
     result = _chain(old.to_rows.inverse(), view, new.to_rows)
     if result and (old.lanes % TILE or new.lanes % TILE):

@@ -16,10 +16,10 @@ def compiled(corpus, name, **options):
     return program, actual, expected
 
 
-def test_minilm_emulates_with_a_transdata_at_each_end_alone(corpus):
+def test_minilm_emulates_with_a_transdata_at_its_output_alone(corpus):
     program, actual, expected = compiled(corpus, "minilm")
     assert distance(actual, expected) < 0.01
-    assert len(program.summary.conversions) == 2
+    assert len(program.summary.conversions) == 1
 
 
 def test_t5_shows_its_overflow_until_it_is_kept_in_float32(corpus):

@@ -35,8 +35,8 @@ def test_greedy_moves_the_models_dtype_at_both_ends_of_a_convnet():
 
 def test_global_casts_first_and_pads_an_image_to_four_channels():
     program = mspy.compile(graph_of(stem, x=(1, 3, 224, 224)))
-    assert conversions(program) == [("ND", "NC1HWC0_C04"), ("NC1HWC0", "ND")]
-    assert program.summary.transdata_bytes == 224 * 224 * (3 + 4) * 2 + 2 * 64 * 2
+    assert conversions(program) == [("ND", "NC1HWC0_C04")]
+    assert program.summary.transdata_bytes == 224 * 224 * (3 + 4) * 2
     assert "the input `x` is plain" in program.summary.conversions[0].cause
 
 
@@ -48,6 +48,17 @@ def test_attention_stays_in_nz_with_no_transposes(shape):
     assert "Transpose" not in labels(best)
     assert labels(best).count("BatchMatMul+Mul") == 4
     assert_same_bits(assert_emulates(best, graph), assert_emulates(greedy, graph))
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_an_embedding_is_gathered_straight_into_tiles(batch):
+    def model(ids):
+        return op("MatMul", op("Gather", weight(50, 48), ids), weight(48, 7))
+
+    graph = graph_of(model, ids=mspy.TensorType(np.int64, (batch, 32)))
+    program = mspy.compile(graph)
+    assert conversions(program) == [("FRACTAL_NZ", "ND")]
+    assert_emulates(program, graph, [np.arange(32 * batch).reshape(batch, 32) - 50])
 
 
 def test_heads_that_split_tiles_pay_for_transdata():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from mspy.ascend import from_device, to_device
-from mspy.ascend.graph import HD, NZ
+from mspy.ascend.graph import HD, ND, NZ
 from mspy.ascend.views import View, stored_view
 
 
@@ -44,6 +44,10 @@ def test_views_compose_as_numpy_transposes_do():
         ((2, 32, 48), NZ, (2, 32, 48), (0, 2, 1), (2, 48, 32), NZ, "transpose"),
         ((2, 20, 4, 8), HD, (2, 20, 32), (0, 2, 1), (2, 32, 20), NZ, "alias"),
         ((2, 20, 3, 5), HD, (600,), (0,), (2, 20, 1, 15), HD, "alias"),
+        ((2, 32, 1, 1), HD, (64,), (0,), (2, 32), ND, "alias"),
+        ((3, 32, 16), ND, (3, 32, 16), (1, 0, 2), (32, 48), NZ, "alias"),
+        ((2, 20, 4, 4), HD, (640,), (0,), (2, 320), ND, None),
+        ((16, 5), ND, (80,), (0,), (5, 16), NZ, None),
         ((1, 20, 48), NZ, (20, 2, 24), (1, 0, 2), (1, 2, 20, 24), NZ, None),
         ((2, 5, 16), NZ, (160,), (0,), (10, 16), NZ, None),
         ((2, 32, 3, 5), HD, (2, 32, 15), (0, 2, 1), (2, 15, 32), NZ, None),

@@ -211,7 +211,9 @@ def _keeps_tiles(op: Op, format: Format) -> bool:
 
 def _view_rows(op: Op) -> Iterator[Row]:
     before: Shape = op.inputs[0].shape
-    for source, target in itertools.product(_formats_of(op.inputs[0]), _blocked_formats(op)):
+    blockable = op.output.dtype in _BLOCKABLE
+    sides = ((ND, *_formats_of(x)) if blockable else () for x in (op.inputs[0], op.output))
+    for source, target in itertools.product(*sides):
         stored = stored_view(op.attrs["view"], before, source, op.output.shape, target)
         if stored and (stored.is_reshape or stored.run % (TILE * TILE) == 0):
             yield Row((source,), (target,))

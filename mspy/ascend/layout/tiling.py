@@ -6,11 +6,14 @@ from mspy.ascend import kinds
 from mspy.ascend.graph import VIEW, DeviceGraph, Op, Shape, Tensor, joined_origins
 from mspy.ascend.rewrites import merge_views, reshape, view_op
 from mspy.ascend.views import View, swap_last_axes
+from mspy.device.formats import TILE
+from mspy.ir.dtypes import FLOATS
 
 
 def favour_tiles(graph: DeviceGraph) -> DeviceGraph:
     for rule in (
         _pad_in_convolutions,
+        _embed_by_columns,
         _keep_reduced_dims,
         _multiply_in_batches,
         _stay_four_dimensional,
@@ -29,7 +32,7 @@ class _Rewriter:
     """Rebuilds a graph. A rule adds the operators that stand for one, or declines by False."""
 
     def __init__(self, graph: DeviceGraph) -> None:
-        self.readers = graph.readers()
+        self.given, self.readers = graph.ops, graph.readers()
         self.producers: dict[Tensor, Op] = {}
         self.ops: list[Op] = []
         self.changed = False
@@ -71,6 +74,23 @@ def _pad_in_convolutions(graph: _Rewriter, op: Op) -> bool:
     pads = tuple(map(sum, zip(op.attrs["pad_list"], rows + columns, strict=True)))
     inputs, attrs = [pad.inputs[0], *op.inputs[1:]], op.attrs | {"pad_list": pads}
     graph.add(op.replace(inputs=inputs, attrs=attrs, origins=joined_origins(op, pad)))
+    return True
+
+
+def _embed_by_columns(graph: _Rewriter, op: Op) -> bool:
+    """Rows taken from a table that is stored as [D / 16, V, 16] come out as FRACTAL_NZ tiles."""
+    if op.kind != "Gather" or op.attrs["axis"] != 0:
+        return False
+    (table, indices), y = op.inputs, op.output
+    if table.data is None or table.rank != 2 or table.shape[1] % TILE or indices.shape[-1] % TILE:
+        return False
+    if y.dtype not in FLOATS or not any(other.kind in kinds.MATMULS for other in graph.given):
+        return False
+    data = table.data.reshape(table.shape[0], -1, TILE).swapaxes(0, 1)
+    inputs = [table.variant(shape=data.shape, data=data, value=None), indices]
+    tiles = y.variant(shape=(len(data), *indices.shape, TILE), value=None)
+    graph.add(op.replace(inputs=inputs, outputs=[tiles], attrs={"axis": 1}))
+    graph.add(view_op(op, View.of((len(data), indices.size, TILE), (1, 0, 2)), tiles, y))
     return True
 
 
