@@ -87,9 +87,13 @@ class Expr:
         return isinstance(other, Expr) and self.key == other.key
 
     def __add__(self, other: Dim) -> Dim:
+        if hasattr(other, "__array_function__"):  # A traced tensor takes it from here.
+            return NotImplemented
         return _add(self.unmarked or self, _dim(other))
 
     def __mul__(self, other: Dim) -> Dim:
+        if hasattr(other, "__array_function__"):
+            return NotImplemented
         return _multiply(self.unmarked or self, _dim(other))
 
     __radd__, __rmul__ = __add__, __mul__
@@ -104,12 +108,16 @@ class Expr:
         return -self + other
 
     def __floordiv__(self, other: Dim) -> Dim:
+        if hasattr(other, "__array_function__"):
+            return NotImplemented
         return _floor_divide(_dim(self), _dim(other))
 
     def __rfloordiv__(self, other: Dim) -> Dim:
         return _floor_divide(_dim(other), _dim(self))
 
     def __mod__(self, other: Dim) -> Dim:
+        if hasattr(other, "__array_function__"):
+            return NotImplemented
         return _modulo(_dim(self), _dim(other))
 
     def __rmod__(self, other: Dim) -> Dim:

@@ -26,9 +26,14 @@ def run(graph: Graph, inputs: Inputs = (), *, observe: Observer | None = None) -
     constants = _constants(graph)
     with np.errstate(all="ignore"):  # Inf and NaN are results like any other.
         results = run_graph(graph, arguments, track(graph.nodes, "running"), observe, constants)
-    given: list[Any] = [*arguments, *constants.values()]
+    results = owned(results, [*arguments, *constants.values()])
+    return dict(zip(graph.output_names, results, strict=True))
+
+
+def owned(results: list[Any], given: list[Any]) -> list[Any]:
+    """Kernels may give views of inputs and weights. The caller gets arrays of its own."""
     taken = {id(x if getattr(x, "base", None) is None else x.base) for x in given}
-    return {name: _owned(x, taken) for name, x in zip(graph.output_names, results, strict=True)}
+    return [_owned(x, taken) for x in results]
 
 
 def _constants(graph: Graph) -> dict[Value, Any]:
@@ -49,7 +54,6 @@ def _constants(graph: Graph) -> dict[Value, Any]:
 
 
 def _owned(result: Any, taken: set[int]) -> Any:
-    """Kernels may give views of inputs and weights. The caller gets arrays of its own."""
     if isinstance(result, list | tuple):
         return type(result)(_owned(member, {id(member)}) for member in result)
     if not isinstance(result, np.ndarray):

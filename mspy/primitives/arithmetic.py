@@ -84,6 +84,19 @@ class Mod(Binary, onnx=Onnx("Mod", 10)):
         natural = dims.known_le(0, a) and dims.known_le(0, b)
         return a % b if b != 0 and (natural or not self.fmod) else None
 
+    def onnx_takes(self, dtype: DType) -> bool:
+        return self.fmod or dtype not in FLOATS
+
+    def decompose(self, a: Value, b: Value) -> Value | None:
+        from mspy.primitives.logic import Less, Select
+        from mspy.primitives.unary import Sign
+
+        if self.onnx_takes(a.dtype):
+            return None
+        rest = Mod(fmod=True)(a, b)
+        overshot = Less()(Mul()(rest, Sign()(b)), constant(0, a.dtype))
+        return Select()(overshot, Add()(rest, b), rest)
+
 
 class Pow(Binary, onnx="Pow"):
     """The result has the base's dtype, whatever the exponent's."""

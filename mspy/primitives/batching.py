@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from mspy.ir import Dim, Shape, TensorType, Value
+from mspy.ir import Dim, ListType, Shape, TensorType, Type, Value
 from mspy.primitives._shapes import axis_index
 
 
@@ -13,7 +13,10 @@ class NoBatchingRule(Exception):
 
 
 class Batched(NamedTuple):
-    """A value under vmap, with its mapped axis or None. `shape` and `rank` are one sample's."""
+    """A value under vmap, with its mapped axis or None. `shape` and `rank` are one sample's.
+
+    A mapped sequence has the axis in front of each of its members.
+    """
 
     value: Value
     axis: int | None
@@ -33,6 +36,18 @@ class Batched(NamedTuple):
     @property
     def type(self) -> TensorType:
         return self.value.tensor.with_shape(self.shape) if self.mapped else self.value.tensor
+
+    @property
+    def kind(self) -> Type | None:
+        """One sample's type, be it a tensor's or not."""
+        whole = self.value.type
+        if not self.mapped or not isinstance(whole, ListType):
+            return self.type if self.mapped else whole
+
+        def sample(member: Any) -> Any:
+            return member.with_shape(member.shape[1:]) if member.ranked else member
+
+        return ListType(sample(whole.element), whole.members and tuple(map(sample, whole.members)))
 
     @property
     def shared(self) -> Value:
@@ -62,8 +77,11 @@ class Batched(NamedTuple):
 
     def spread(self, size: Dim, axis: int = 0) -> Value:
         """The same, but an unmapped value is broadcast along a new axis."""
+        from mspy.primitives.sequence import spread_sequence
         from mspy.primitives.shape import BroadcastTo, ExpandDims
 
+        if isinstance(self.value.type, ListType):
+            return self.value if self.mapped else spread_sequence(self.value, size)
         if self.mapped:
             return self.at(axis)
         axis = axis_index(axis, self.rank + 1)
@@ -79,7 +97,10 @@ class Batched(NamedTuple):
 
 
 def batch_size(*inputs: Batched | None) -> Dim:
-    return next(x.value.shape[x.axis] for x in inputs if x is not None and x.axis is not None)
+    value, axis = next((x.value, x.axis) for x in inputs if x is not None and x.axis is not None)
+    kind = value.type.element if isinstance(value.type, ListType) else value.tensor
+    assert isinstance(kind, TensorType)
+    return kind.shape[axis]
 
 
 def shared(*inputs: Batched | None) -> list[Value | None]:

@@ -4,31 +4,22 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from mspy.ir import Array, Graph, TensorType, Value, run_graph
+from mspy.ir import Array, Graph, TensorType, Type, run_graph, type_of
 from mspy.primitives.batching import Batched, NoBatchingRule, batch_size
-from mspy.primitives.build import Builder, Operand
+from mspy.primitives.build import Operand
 from mspy.primitives.op import Op
 from mspy.primitives.operands import narrowed, widened
 from mspy.primitives.shape import merge_leading, reshape
-
-
-def batch_call(op: Op, *inputs: Batched | None) -> tuple[Batched, ...]:
-    """Emit an operator over inputs of which any, or none, are mapped."""
-    if not any(x and x.mapped for x in inputs):
-        return tuple(Batched(y, None) for y in op.multi(*(x and x.value for x in inputs)))
-    result = op.batch(*inputs)
-    return (result,) if isinstance(result, Batched) else result
+from mspy.primitives.vectorize import decomposition, vectorize
+from mspy.support.errors import Error
 
 
 def batch_decomposed(op: Op, *inputs: Batched | None) -> tuple[Batched, ...]:
     """Decompose an operator for one sample, and batch each of the parts."""
-    sample = _decomposition(op, tuple(x and x.type for x in inputs))
-    known: dict[Value, Batched] = dict(zip(sample.inputs, filter(None, inputs), strict=True))
-    for node in sample.nodes:
-        assert isinstance(node.op, Op)
-        operands = [x and (known.get(x) or Batched(x, None)) for x in node.inputs]
-        known.update(zip(node.outputs, batch_call(node.op, *operands), strict=False))
-    return tuple(known.get(y) or Batched(y, None) for y in sample.outputs)
+    parts = decomposition(op, [x and x.kind for x in inputs])
+    if parts is None:
+        raise NoBatchingRule
+    return tuple(vectorize(parts, [x for x in inputs if x is not None], batch_size(*inputs)))
 
 
 def batch_merged(op: Op, x: Batched, *settings: Operand) -> tuple[Batched, ...]:
@@ -44,10 +35,8 @@ class Composite(Op, family=True):
 
     def kernel(self, *inputs: Array | None) -> tuple[Array, ...]:
         expected = self.result_types(_types_of(inputs))
-        wide = [None if x is None else widened(x) for x in inputs]
-        results = run_graph(
-            _remembered_decomposition(self, _types_of(wide)), [x for x in wide if x is not None]
-        )
+        wide = list(map(_widened, inputs))
+        results = run_graph(_parts(self, _types_of(wide)), [x for x in wide if x is not None])
         pairs: Any = zip(results, expected, strict=True)
         return tuple(narrowed(y, kind.dtype) for y, kind in pairs)
 
@@ -55,19 +44,31 @@ class Composite(Op, family=True):
         return batch_decomposed(self, *inputs)
 
 
-def _types_of(arrays: Sequence[Array | None]) -> tuple[TensorType | None, ...]:
-    return tuple(None if x is None else TensorType(x.dtype, x.shape) for x in arrays)
+class Derived(Composite, family=True):
+    """One whose type is its decomposition's too. It declares `arity` in place of `infer`."""
+
+    def result_format(self, *inputs: Any, **_: Any) -> str:
+        return str(inputs[0].format)
+
+    def infer(self, *inputs: Any) -> TensorType:
+        try:
+            result = _parts(self, inputs).outputs[0].tensor
+        except Error as error:  # The node to blame is this one, not one of its parts.
+            error.node = None
+            raise
+        return result.broaden().with_format(self.result_format(*inputs))
 
 
-def _decomposition(op: Op, types: tuple[TensorType | None, ...]) -> Graph:
-    graph = Graph()
-    with Builder(graph):
-        results = op.decompose(*(kind and graph.add_input("", kind) for kind in types))
-    if results is None:
-        raise NoBatchingRule
-    outputs = results if isinstance(results, tuple) else (results,)
-    graph.set_outputs(outputs, map(str, range(len(outputs))))
-    return graph
+def _widened(x: Any) -> Any:
+    return list(map(widened, x)) if isinstance(x, list) else None if x is None else widened(x)
 
 
-_remembered_decomposition = functools.lru_cache(maxsize=64)(_decomposition)
+def _types_of(inputs: Sequence[Any]) -> tuple[Type | None, ...]:
+    return tuple(None if x is None else type_of(x).broaden() for x in inputs)
+
+
+@functools.lru_cache(maxsize=64)
+def _parts(op: Composite, types: tuple[Type | None, ...]) -> Graph:
+    parts = decomposition(op, types)
+    assert parts is not None
+    return parts

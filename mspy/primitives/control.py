@@ -23,6 +23,7 @@ from mspy.ir import (
     run_graph,
 )
 from mspy.ir.dtypes import BOOL, BOOLS, INT64
+from mspy.primitives.batching import Batched, batch_size
 from mspy.primitives.op import Op
 from mspy.primitives.operands import require_single
 from mspy.support.errors import Error, LimitError, ModelError
@@ -41,6 +42,13 @@ class Control(Op, family=True):
         result = self.infer(*types)
         assert isinstance(result, tuple)
         return result
+
+    def per_sample(self, size: Dim, *inputs: Any, **_: Any) -> list[Batched]:
+        """The batching rule. It also applies where no input is mapped, as a subgraph may draw."""
+        raise NotImplementedError
+
+    def batch(self, *inputs: Any) -> tuple[Batched, ...]:
+        return tuple(self.per_sample(batch_size(*inputs), *inputs))
 
 
 def _truth(condition: Type | None) -> bool | None:
@@ -79,6 +87,11 @@ class If(Control, onnx="If"):
         return tuple(
             run_graph(self.then_branch if condition.item() else self.else_branch, arguments)
         )
+
+    def per_sample(self, size: Dim, condition: Batched, *arguments: Batched) -> list[Batched]:
+        from mspy.primitives.control_batching import batch_if
+
+        return batch_if(self, size, condition, list(arguments))
 
 
 class Loop(Control, onnx="Loop"):
@@ -135,6 +148,13 @@ class Loop(Control, onnx="Loop"):
         kinds = [value.type for value in self.body.outputs[1 + self.carried :]]
         return (*state, *map(_stack, stacks, kinds))
 
+    def per_sample(
+        self, size: Dim, count: Any = None, condition: Any = None, *rest: Batched
+    ) -> list[Batched]:
+        from mspy.primitives.control_batching import batch_loop
+
+        return batch_loop(self, size, count, condition, list(rest))
+
     def to_onnx(self, opset: int) -> dict[str, Any]:
         return {"body": self.body}
 
@@ -153,6 +173,11 @@ class Call(Control):
 
     def kernel(self, *arguments: Any) -> tuple[Any, ...]:
         return tuple(run_graph(self.body, [x for x in arguments if x is not None]))
+
+    def per_sample(self, size: Dim, *arguments: Batched | None) -> list[Batched]:
+        from mspy.primitives.vectorize import vectorize
+
+        return vectorize(self.body, [x for x in arguments if x is not None], size)
 
 
 def _loop_nesting(graph: Graph) -> int:

@@ -42,6 +42,7 @@ class Foreign(Op):
     captured: tuple[str, ...] = ()
     """The names under which subgraphs in `protos` read the node's trailing inputs."""
     has_subgraphs: bool = False
+    opaque = True
 
     @property
     def display_name(self) -> str:

@@ -37,6 +37,8 @@ class Op(Operator):
     tensors_only: ClassVar[bool] = True
     # False if the kernel is wasted on small known inputs, because no shape is computed that way.
     propagates: ClassVar[bool] = True
+    # True if the kernel is someone else's, so that mspy cannot tell which values it accepts.
+    opaque: ClassVar[bool] = False
 
     def __init_subclass__(cls, onnx: str | Onnx | None = None, family: bool = False) -> None:
         super().__init_subclass__()
@@ -111,6 +113,10 @@ class Op(Operator):
             for name, value in self.settings.items()
             if name != "num_outputs"
         }
+
+    def onnx_takes(self, dtype: DType) -> bool:
+        """False if ONNX runtimes refuse these attributes for a result of this dtype."""
+        return True
 
     @classmethod
     def checked(cls, attributes: dict[str, Any]) -> Self:

@@ -4,14 +4,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from mspy.ir import UNKNOWN, Array, Dim, ListType, OptionalType, TensorType, Type, dims
+from mspy.ir import UNKNOWN, Array, Dim, ListType, OptionalType, TensorType, Type, Value, dims
 from mspy.ir.dtypes import BOOL, FLOAT32, INT64, DType
 from mspy.primitives._shapes import axis_index
+from mspy.primitives.batching import Batched, batch_size, shared
+from mspy.primitives.indexing import Gather
 from mspy.primitives.onnx_names import Onnx
 from mspy.primitives.op import Op
 from mspy.primitives.operands import integer, integers, listed, same_dtype
 from mspy.primitives.slicing import Concat, Split
-from mspy.support.errors import ModelError
+from mspy.support.errors import ModelError, UnsupportedError
 from mspy.support.limits import MAX_OUTPUTS
 
 
@@ -50,6 +52,15 @@ def _some_member(sequence: ListType) -> Type:
     )
 
 
+def spread_sequence(sequence: Value, size: Dim) -> Value:
+    """A sequence that all samples share, with each member broadcast along a new first axis."""
+    members = getattr(sequence.type, "members", None)
+    if members is None:
+        raise UnsupportedError("a sequence of unknown length cannot be repeated for each sample")
+    parts = [Batched(SequenceAt()(sequence, at), None).spread(size) for at in range(len(members))]
+    return SequenceConstruct()(*parts) if parts else sequence
+
+
 class SequenceEmpty(Container, onnx=Onnx("SequenceEmpty", 11)):
     dtype: DType = FLOAT32
 
@@ -68,6 +79,9 @@ class SequenceConstruct(Container, onnx=Onnx("SequenceConstruct", 11)):
     def kernel(self, *members: Array) -> list[Array]:
         return list(members)
 
+    def batch(self, *members: Batched) -> Batched:
+        return Batched(self(*(x.spread(batch_size(*members)) for x in members)), 0)
+
 
 class SequenceLength(Container, onnx=Onnx("SequenceLength", 11)):
     def infer(self, sequence: Type) -> TensorType:
@@ -76,6 +90,9 @@ class SequenceLength(Container, onnx=Onnx("SequenceLength", 11)):
 
     def kernel(self, sequence: list[Array]) -> Array:
         return np.array(len(sequence), INT64)
+
+    def batch(self, sequence: Batched) -> Batched:
+        return Batched(self(sequence.value), None)
 
 
 class SequenceAt(Container, onnx=Onnx("SequenceAt", 11)):
@@ -87,6 +104,12 @@ class SequenceAt(Container, onnx=Onnx("SequenceAt", 11)):
 
     def kernel(self, sequence: list[Array], position: Array) -> Array:
         return sequence[_position(position.item(), len(sequence))]
+
+    def batch(self, sequence: Batched, position: Batched) -> Batched:
+        if not position.mapped:
+            return Batched(self(sequence.value, position.value), 0)
+        table = ConcatFromSequence(axis=int(sequence.mapped), new_axis=True)(sequence.value)
+        return Gather().batch(Batched(table, sequence.axis), position)
 
 
 class SequenceInsert(Container, onnx=Onnx("SequenceInsert", 11)):
@@ -102,6 +125,10 @@ class SequenceInsert(Container, onnx=Onnx("SequenceInsert", 11)):
         index = len(sequence) if position is None else _position(position.item(), len(sequence), 1)
         return [*sequence[:index], member, *sequence[index:]]
 
+    def batch(self, sequence: Batched, member: Batched, position: Batched | None = None) -> Batched:
+        settings, size = shared(position), batch_size(member, sequence, position)
+        return Batched(self(sequence.spread(size), member.spread(size), *settings), 0)
+
 
 class SequenceErase(Container, onnx=Onnx("SequenceErase", 11)):
     def infer(self, sequence: Type, position: Type | None = None) -> ListType:
@@ -115,6 +142,9 @@ class SequenceErase(Container, onnx=Onnx("SequenceErase", 11)):
     def kernel(self, sequence: list[Array], position: Array | None = None) -> list[Array]:
         index = _position(-1 if position is None else position.item(), len(sequence))
         return sequence[:index] + sequence[index + 1 :]
+
+    def batch(self, sequence: Batched, position: Batched | None = None) -> Batched:
+        return Batched(self(sequence.value, *shared(position)), 0)
 
 
 class SplitToSequence(Container, onnx=Onnx("SplitToSequence", 11)):
@@ -163,6 +193,10 @@ class SplitToSequence(Container, onnx=Onnx("SplitToSequence", 11)):
             parts if self.keepdims or split is not None else [p.squeeze(self.axis) for p in parts]
         )
 
+    def batch(self, x: Batched, split: Batched | None = None) -> Batched:
+        settings = shared(split)
+        return Batched(self.replace(axis=axis_index(self.axis, x.rank) + 1)(x.at(0), *settings), 0)
+
 
 class ConcatFromSequence(Container, onnx=Onnx("ConcatFromSequence", 11)):
     axis: int
@@ -185,6 +219,9 @@ class ConcatFromSequence(Container, onnx=Onnx("ConcatFromSequence", 11)):
 
     def kernel(self, sequence: list[Array]) -> Array:
         return (np.stack if self.new_axis else np.concatenate)(sequence, self.axis)
+
+    def batch(self, sequence: Batched) -> Batched:
+        return Batched(self.replace(axis=self.axis + (self.axis >= 0))(sequence.value), 0)
 
 
 class Optional(Container, onnx=Onnx("Optional", 15)):

@@ -83,8 +83,10 @@ def _is_sayable(node: Node, opset: int, as_read: bool) -> bool:
         return True
     if not isinstance(op, Op) or op.onnx is None:
         return as_read and isinstance(node.source, NodeSource)
-    if not (as_read and isinstance(node.source, NodeSource)) and op.to_onnx(opset) is None:
-        return False
+    if not (as_read and isinstance(node.source, NodeSource)):
+        dtype = getattr(node.output.type, "dtype", None)
+        if op.to_onnx(opset) is None or (dtype is not None and not op.onnx_takes(dtype)):
+            return False
     return not op.onnx.moved or moved_attributes(node, opset) is not None
 
 
