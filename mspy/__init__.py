@@ -9,6 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mspy.formats.loading import load as load
+    from mspy.frontend import GraphBuilder as GraphBuilder
+    from mspy.frontend import Parameter as Parameter
+    from mspy.frontend import to_dot as to_dot
+    from mspy.frontend import trace as trace
+    from mspy.frontend import vmap as vmap
     from mspy.ir import Graph as Graph
     from mspy.ir import TensorType as TensorType
     from mspy.ir import symbol as symbol
@@ -21,6 +26,8 @@ __version__ = "0.1.0"
 _HOMES = {
     "Error": "support.errors",
     "Graph": "ir",
+    "GraphBuilder": "frontend",
+    "Parameter": "frontend",
     "Plan": "parallel",
     "Program": "ascend",
     "Report": "precision",
@@ -36,6 +43,7 @@ _HOMES = {
     "shard": "parallel",
     "simplify": "passes.simplify",
     "symbol": "ir",
+    "to_dot": "frontend",
     "trace": "frontend",
     "vmap": "frontend",
 }

@@ -1,0 +1,37 @@
+"""`mspy batch`."""
+
+from pathlib import Path
+
+import click
+
+from mspy.cli import console, options
+from mspy.formats.loading import load
+from mspy.formats.saving import save_as, suffix_like
+from mspy.frontend import free_batch
+from mspy.passes.simplify import simplify
+from mspy.passes.tidy import tidy
+from mspy.support.memory import collector_paused
+from mspy.support.text import counted
+
+
+@click.command("batch")
+@options.model
+@click.argument("out", type=options.PATH)
+@click.option(
+    "--size", metavar="N_OR_NAME", help="A number, or the open dim's name.  [default: batch]"
+)
+def command(model: Path, out: Path, size: str | None) -> None:
+    """Turn a model that is fixed at batch 1 into one of any batch."""
+    options.require_writable(out)
+    number = size is not None and size.isascii() and size.isdigit() and len(size) < 19
+    with collector_paused():
+        sample = load(model)
+        suffix = suffix_like(sample, out)
+        graph = simplify(free_batch(tidy(sample), int(size) if size and number else size))
+        save_as(graph, out, suffix)
+    console.say(f"{out}: {counted(len(graph), 'node')}", bold=True)
+    ends = [
+        *((x.name, x) for x in graph.inputs),
+        *zip(graph.output_names, graph.outputs, strict=True),
+    ]
+    console.table((name, str(value.type)) for name, value in ends)

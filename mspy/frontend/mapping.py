@@ -1,0 +1,241 @@
+"""vmap: a function or a graph of one sample becomes one of many."""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from mspy.frontend.recording import Trace, active_trace, as_array, tensor
+from mspy.frontend.tracer import Parameter, Tracer
+from mspy.frontend.tracing import argument_paths, finish
+from mspy.frontend.trees import LEAF, Tree, flatten, leaves_like
+from mspy.ir import Dim, Expr, Graph, TensorType, Value, dims, run_graph, symbol
+from mspy.passes.inference import typed
+from mspy.passes.interpreter import owned
+from mspy.primitives.batching import Batched
+from mspy.primitives.build import Builder
+from mspy.primitives.vectorize import vectorize, warning_once
+from mspy.support.errors import UsageError
+
+_CACHED_SIGNATURES = 64
+
+
+@overload
+def vmap(fn: Graph, in_axes: Any = 0, out_axes: Any = 0, axis_size: Any = None) -> Graph: ...
+@overload
+def vmap(
+    fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, axis_size: Any = None
+) -> Callable[..., Any]: ...
+def vmap(fn: Any, in_axes: Any = 0, out_axes: Any = 0, axis_size: Any = None) -> Any:
+    """Map `fn` over an axis of its arguments, as `jax.vmap` does.
+
+    A graph gives a graph whose inputs have the new axis. Its size is `axis_size`, which may be a
+    dim's name, and by default is the symbolic dim `batch`.
+    """
+    size = as_size(axis_size, "axis_size")
+    if isinstance(fn, Graph):
+        return _map_graph(typed(fn).copy(), in_axes, out_axes, size)
+    if not callable(fn):
+        raise UsageError(f"vmap needs a function or a graph, not a {type(fn).__name__}")
+    return functools.update_wrapper(_Mapped(fn, in_axes, out_axes, size), fn, updated=())
+
+
+def as_size(size: Any, name: str) -> Dim | None:
+    if size is None or isinstance(size, Expr):
+        return size
+    if isinstance(size, str) and size.isidentifier():
+        return symbol(size)
+    if isinstance(size, int | np.integer) and size >= 0:
+        return int(size)
+    raise UsageError(f"{name} is {size!r}", hint="give a whole number, or a name such as `batch`")
+
+
+def fresh_symbol(graph: Graph) -> Expr:
+    """`batch`, unless the graph has a dim of that name already."""
+    shapes = (x.shape for x in graph.inputs if isinstance(x.type, TensorType) and x.type.ranked)
+    taken = {leaf.text for shape in shapes for dim in shape for leaf in dims.leaves(dim)}
+    names = itertools.chain(["batch"], (f"batch_{n}" for n in itertools.count(1)))
+    return symbol(next(name for name in names if name not in taken))
+
+
+def prune(graph: Graph) -> None:
+    for node in reversed(graph.nodes):
+        if not node.op.effectful and not any(value.use_count for value in node.outputs):
+            graph.remove(node)
+
+
+def _axis(axis: Any, rank: int, option: str, name: str) -> int:
+    if isinstance(axis, bool) or not isinstance(axis, int | np.integer):
+        raise UsageError(f"{option} is {axis!r} for `{name}`", hint="an axis is an int or None")
+    if not -rank <= axis < rank:
+        raise UsageError(
+            f"{option} is {axis} for `{name}`, which is out of range for its rank of {rank}",
+            hint="give one of its axes, or None for a value that all samples share",
+        )
+    return int(axis) % rank
+
+
+def _require_size(size: Dim | None) -> Dim:
+    if size is None:
+        raise UsageError("in_axes maps no argument", hint="map one, or give axis_size")
+    return size
+
+
+def _placed(results: Sequence[Batched], axes: Sequence[Any], names: Any, size: Dim) -> list[Value]:
+    outputs = []
+    for y, axis, name in zip(results, axes, names, strict=True):
+        if axis is None and y.mapped:
+            raise UsageError(
+                f"out_axes is None for `{name}`, which differs from sample to sample",
+                hint="give the axis on which to stack it",
+            )
+        if axis is None or axis == 0 == y.axis:  # Its rank may be unknown.
+            outputs.append(y.value)
+        else:
+            outputs.append(y.spread(size, _axis(axis, y.rank + 1, "out_axes", name)))
+    return outputs
+
+
+def _axes_by_name(axes: Any, names: Sequence[str], option: str) -> list[Any]:
+    kind = dict if isinstance(axes, dict) else tuple
+    return leaves_like(Tree(kind, tuple(names), (LEAF,) * len(names)), axes, option, prefix=True)
+
+
+def _map_graph(sample: Graph, in_axes: Any, out_axes: Any, size: Dim | None) -> Graph:
+    axes = _axes_by_name(in_axes, [x.name for x in sample.inputs], "in_axes")
+    if size is None and any(axis is not None for axis in axes):
+        size = fresh_symbol(sample)
+    size, graph, arguments = (
+        _require_size(size),
+        Graph(sample.name, sample.opset, sample.source),
+        [],
+    )
+    for x, axis in zip(sample.inputs, axes, strict=True):
+        graph.inputs.append(twin := x.clone())
+        if axis is not None:
+            if not isinstance(x.type, TensorType):
+                raise UsageError(f"in_axes maps `{x.name}`, but {x.type} is not a tensor")
+            axis = _axis(axis, x.rank + 1, "in_axes", x.name)
+            twin.type = x.type.with_shape((*x.shape[:axis], size, *x.shape[axis:]))
+            twin.declared = None
+        arguments.append(Batched(twin, axis))
+    names = sample.output_names
+    with Builder(graph):
+        results = vectorize(sample, arguments, size)
+        outputs = _placed(results, _axes_by_name(out_axes, names, "out_axes"), names, size)
+    graph.set_outputs(outputs, names)
+    graph.typed = True
+    prune(graph)
+    return graph
+
+
+def _label(path: Sequence[Any]) -> str:
+    return f"{path[0]}{''.join(f'[{key!r}]' for key in path[1:])}"
+
+
+class _Mapped:
+    """In a trace it adds nodes. On arrays it runs a graph, traced once per signature."""
+
+    def __init__(self, fn: Callable[..., Any], in_axes: Any, out_axes: Any, size: Any) -> None:
+        self.fn, self.in_axes, self.out_axes, self.size = fn, in_axes, out_axes, size
+        self.graphs: dict[Any, tuple[Graph, Tree]] = {}
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else functools.partial(self, instance)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        leaves, tree = flatten((args, kwargs))
+        if (outer := active_trace()) is not None:
+            return self.stage(outer, leaves, tree)
+        arrays = [as_array(x) for x in leaves if _is_array(x)]
+        signature = (tree, *map(_signature, leaves))
+        if (entry := self.graphs.get(signature)) is None:
+            entry = self.record(leaves, tree)
+            if len(self.graphs) >= _CACHED_SIGNATURES:
+                self.graphs.pop(next(iter(self.graphs)), None)
+            self.graphs[signature] = entry
+        graph, nesting = entry
+        with np.errstate(all="ignore"):
+            results = run_graph(graph, arrays)
+        return nesting.build(owned(results, [*arrays, *(x.constant for x in graph.constants)]))
+
+    def record(self, leaves: list[Any], tree: Tree) -> tuple[Graph, Tree]:
+        with Trace(graph := Graph("vmap")) as trace:
+            given = [
+                trace.wrap(graph.add_input("", TensorType(as_array(x).dtype, x.shape)))
+                if _is_array(x)
+                else x
+                for x in leaves
+            ]
+            results, nesting = flatten(self.stage(trace, given, tree))
+        finish(graph, list(map(trace.lift, results)), map(str, range(len(results))))
+        prune(graph)
+        return graph, nesting
+
+    def stage(self, outer: Trace, leaves: list[Any], tree: Tree) -> Any:
+        positional, keywords = tree.children
+        axes = leaves_like(positional, self.in_axes, "in_axes", prefix=True)
+        axes += leaves_like(keywords, 0, "in_axes", prefix=True)
+        names = list(map(_label, argument_paths(self.fn, tree)))
+        sample, size, origin = Trace(Graph("sample"), outer), self.size, "axis_size is"
+        arguments, given = [], []
+        for x, axis, name in zip(leaves, axes, names, strict=True):
+            if axis is None:  # The function captures it, if it is a tracer.
+                given.append(Tracer(x.owner, x.value, x.weak) if isinstance(x, Tracer) else x)
+                continue
+            if not _is_array(x) and not isinstance(x, Tracer | Parameter):
+                raise UsageError(
+                    f"in_axes maps `{name}`, but a {type(x).__name__} is not an array",
+                    hint="give None as its axis",
+                )
+            value = outer.lift(tensor(x))
+            arguments.append(mapped := Batched(value, _axis(axis, value.rank, "in_axes", name)))
+            if size is None:
+                size, origin = value.shape[axis], f"that of `{name}` is"
+            if value.shape[axis] != size:
+                raise UsageError(
+                    f"the mapped axis of `{name}` has size {value.shape[axis]}, "
+                    f"but {origin} {size}",
+                    hint="mapped axes must have one size; in_axes None shares an argument",
+                )
+            given.append(sample.wrap(sample.graph.add_input("", mapped.type)))
+        size = _require_size(size)
+        with warning_once():
+            with sample:
+                args, kwargs = tree.build(given)
+                results, nesting = flatten(self.fn(*args, **kwargs))
+                sample.graph.set_outputs([sample.lift(tensor(y)) for y in results])
+            prune(sample.graph)
+            arguments += [Batched(value, None) for value in sample.captures]
+            batched = vectorize(sample.graph, arguments, size)
+        out_axes = leaves_like(nesting, self.out_axes, "out_axes", prefix=True)
+        outputs = _placed(batched, out_axes, map(_label, nesting.paths("output")), size)
+        return nesting.build(map(outer.wrap, outputs))
+
+
+def _is_array(x: Any) -> bool:
+    return isinstance(x, np.ndarray | np.generic)
+
+
+def _signature(x: Any) -> Any:
+    """Arrays count by type. Anything else is part of the traced function, so it counts by value."""
+    if _is_array(x):
+        return x.dtype, x.shape
+    if isinstance(x, int | float | complex | str):
+        return type(x), repr(x)
+    return _Identity(x)
+
+
+class _Identity:
+    """Holds an object, so that its address stays its own while a cache has it."""
+
+    def __init__(self, held: Any) -> None:
+        self.held = held
+
+    def __hash__(self) -> int:
+        return id(self.held)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.held is self.held
