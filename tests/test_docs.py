@@ -20,7 +20,9 @@ def examples(page):
 def test_examples_run(page, tmp_path):
     # In a process of their own, since some declare operators.
     (tmp_path / "examples.py").write_text("\n".join(examples(page)))
-    done = subprocess.run([sys.executable, "examples.py"], cwd=tmp_path, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "examples.py"], cwd=tmp_path, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
 
 

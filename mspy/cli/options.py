@@ -20,7 +20,7 @@ threads = click.option(
 
 
 def require_writable(output: Path, *read: Path | None) -> None:
-    """Refuse, before any long work, an output file that cannot be made or would replace an input."""
+    """Refuse, before any long work, an output that cannot be made or would replace an input."""
     if output.is_dir():
         raise FileError(f"the output `{output}` is a folder", hint="give the name of a file")
     if not Path(os.path.realpath(output)).parent.is_dir():

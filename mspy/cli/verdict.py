@@ -61,9 +61,7 @@ def _show_obstacles(kind: str, obstacles: Sequence[Obstacle]) -> None:
         console.table(
             (each.node, each.operator, each.reason) for each in obstacles if each.hint == hint
         )
-        console.say(
-            f"  hint: {hint or 'export the model without these operators, if they cost much time'}"
-        )
+        console.say(f"  hint: {hint or 'if they take long, export the model without them'}")
 
 
 def _show_fix(report: Report, fix: Fix, path: Path | None) -> None:
@@ -76,7 +74,7 @@ def _show_fix(report: Report, fix: Fix, path: Path | None) -> None:
             console.say(f"  it passes with {options}")
         if not fix.alternatives:
             console.say(
-                "  nor does any precision mode or chip: is the model random, or the marks too strict?"
+                "  nor does any mode or chip: is the model random, or are the marks too strict?"
             )
     else:
         kept = f"{len(fix.keep_dtype):,} of {counted(len(report.nodes), 'node')}"

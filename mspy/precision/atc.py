@@ -12,7 +12,7 @@ _ONNX = 5  # ATC's number for the framework.
 def atc_command(
     report: Report, model: Path, keep_dtype: Path | None = None, mixlist: Path | None = None
 ) -> str:
-    """Quoted for a POSIX shell. ATC does not read MindIR, so such a model is named as its ONNX export."""
+    """Quoted for a POSIX shell. ATC does not read MindIR, so an ONNX export stands for that."""
     options = {
         "framework": _ONNX,
         "model": model.with_suffix(".onnx") if model.suffix.lower() == ".mindir" else model,

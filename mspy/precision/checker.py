@@ -63,7 +63,8 @@ def check_target(
         raise UsageError(f"a {type(graph).__name__} cannot be checked", hint="give mspy.load(path)")
     if not (-1 <= marks.min_cosine < 1 and marks.max_distance > 0):
         raise UsageError(
-            f"no output can have a cosine above {marks.min_cosine} and a distance below {marks.max_distance}",
+            f"no output has a cosine above {marks.min_cosine} "
+            f"and a distance below {marks.max_distance}",
             hint="the cosine mark must be below 1, and the distance mark above 0",
         )
     seeded = inputs is None
@@ -142,9 +143,11 @@ class _Bench:
                 both = Lockstep(graph, program, placement, sample.arrays)
                 self.runs.append(_Run(sample, placement, both.readings, both.actual, both.expected))
 
-    def programs(self, target: Target) -> list[Program]:
+    def programs(self, target: Target, layout: str = "global") -> list[Program]:
         """One for each run."""
-        compiled = {graph: compiler.compile(target) for graph, compiler in self._compilers.items()}
+        compiled = {
+            graph: compiler.compile(target, layout) for graph, compiler in self._compilers.items()
+        }
         return [compiled[run.sample.graph] for run in self.runs]
 
     def emulate(self, programs: Sequence[Program]) -> list[list[Array]]:
@@ -153,7 +156,8 @@ class _Bench:
 
     def share(self, target: Target) -> float:
         """The largest share of the allowance that any output uses."""
-        results = zip(self.emulate(self.programs(target)), self.runs, strict=True)
+        programs = self.programs(target, "greedy")  # The same bits, from a quicker compile.
+        results = zip(self.emulate(programs), self.runs, strict=True)
         return max(
             self.marks.worst_share(zip(ys, run.expected, strict=True)) for ys, run in results
         )

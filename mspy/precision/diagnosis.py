@@ -25,7 +25,7 @@ def percent(error: float) -> str:
 
 
 def overflow_peak(reading: Reading, limit: float) -> float:
-    """How large the values really are. The device's own may be smaller, after an earlier overflow."""
+    """How large the values really are. After an earlier overflow the device's may be smaller."""
     true = max(reading.magnitude, reading.largest_input[0])
     return true if true > limit and (math.isfinite(true) or not reading.peak) else reading.peak
 
@@ -114,7 +114,8 @@ class Diagnosis:
             cause, helpers = "no single node is at fault", []
         elif reading.largest_input[0] > 10 * reading.magnitude:
             code, verb = "fp16-cancellation", f"cancels the digits that {dtype} holds"
-            cause = f"inputs of up to {number(reading.largest_input[0])} leave a result of at most {number(reading.magnitude)}"
+            given, left = number(reading.largest_input[0]), number(reading.magnitude)
+            cause = f"inputs of up to {given} leave a result of at most {left}"
             helpers = _producers(node)
         else:
             code, verb = "fp16-rounding", f"magnifies {dtype} rounding"

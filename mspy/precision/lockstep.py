@@ -154,9 +154,8 @@ class Lockstep:
     def _compare(self, node: Node) -> None:
         reading, inputs = self.readings[node], [x for x in node.inputs if x is not None]
         arguments, results, dead = self._exact.step(node)
-        given = [
-            self._emulated.get(x, array) for x, array in zip(node.inputs, arguments, strict=True)
-        ]  # type: ignore[arg-type]
+        pairs = list(zip(node.inputs, arguments, strict=True))
+        given = [self._emulated.get(x, array) if x else None for x, array in pairs]
         ideal = results
         if any(x in self._emulated for x in inputs):
             try:
@@ -165,9 +164,7 @@ class Lockstep:
                 ideal = results
         reading.inputs_error = max((self._errors.get(x, 0.0) for x in inputs), default=0.0)
         if self._placement.places[node] != "folded":
-            sizes = (
-                self._magnitude(x, a) for x, a in zip(node.inputs, arguments, strict=True) if x
-            )
+            sizes = (self._magnitude(x, array) for x, array in pairs if x)
             reading.largest_input = max(sizes, default=(0.0, ""))
         for value, exact, best in zip(node.outputs, results, ideal, strict=False):
             device = self._arrived.pop(value, None)

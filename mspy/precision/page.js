@@ -72,7 +72,8 @@ function plot(id, [low, high], series, rules, find) {
   const style = getComputedStyle(canvas);
   const colour = name => style.getPropertyValue("--" + name);
   const [width, height, left, margin] = [canvas.clientWidth, canvas.clientHeight, 44, 10];
-  const step = (width - left - margin) / Math.max(data.nodes.length, 1);
+  const nodes = data.nodes.filter(node => node.dtype); // Shape arithmetic would only leave gaps.
+  const step = (width - left - margin) / Math.max(nodes.length, 1);
   Object.assign(canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
   const pen = canvas.getContext("2d");
   pen.scale(devicePixelRatio, devicePixelRatio);
@@ -91,13 +92,13 @@ function plot(id, [low, high], series, rules, find) {
     pen.fillText("1e" + power, 4, y(10 ** power) + 4);
   }
   for (const [read, name] of series) {
-    for (const node of data.nodes) {
+    for (const [position, node] of nodes.entries()) {
       const value = read(node);
       if (!value) continue;
       const marked = name === "built" && node.overflowed;
       pen.fillStyle = colour(marked ? (node.harmful ? "harmful" : "harmless") : name);
       pen.beginPath();
-      pen.arc(left + (node.order + 0.5) * step, y(value), marked || step > 8 ? 3.5 : 1.6, 0, 7);
+      pen.arc(left + (position + 0.5) * step, y(value), marked || step > 8 ? 3.5 : 2, 0, 7);
       pen.fill();
     }
   }
@@ -105,7 +106,7 @@ function plot(id, [low, high], series, rules, find) {
     rule(value, "ink");
     pen.fillText(text, left + 4, y(value) - 4);
   }
-  const at = event => data.nodes[Math.floor((event.offsetX - left) / step)];
+  const at = event => nodes[Math.floor((event.offsetX - left) / step)];
   canvas.onmousemove = event => {
     const node = at(event);
     if (node) document.getElementById("pointed").textContent = `${node.node} (${node.operator})`;
@@ -130,7 +131,7 @@ if (document.getElementById("nodes")) {
     ["nbytes", "Bytes", "number"],
   ], "nbytes", -1);
 
-  const magnitude = node => node.dtype && Math.max(Math.abs(node.low), Math.abs(node.high));
+  const magnitude = node => Math.max(Math.abs(node.low), Math.abs(node.high));
   const draw = () => {
     plot("errors", [-5, 1], [[node => node.own_error, "own"], [node => node.error, "built"]],
       [[data.mark, `outputs must stay below ${data.mark}`]], find);

@@ -50,7 +50,7 @@ def given_samples(graph: Graph, inputs: Samples, input_shape: InputShapes | None
 
 
 def seeded_sample(graph: Graph, input_shape: InputShapes | None) -> Sample:
-    """Floats are standard normal, indices span their table, and other integers are 1, as in a mask."""
+    """Floats are standard normal, indices span their table, and other integers are 1."""
     graph = infer(graph, input_shape)
     try:
         graph = _fixed(graph, _usual_shapes(graph))
@@ -69,7 +69,7 @@ def seeded_sample(graph: Graph, input_shape: InputShapes | None) -> Sample:
 
 
 def _fixed(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> Graph:
-    """A copy in which every value has a name of its own, by which the device's tensors are known."""
+    """A copy in which each value has its own name, by which the device's tensors are known."""
     graph = infer(graph, shapes) if shapes else infer(graph.copy())
     taken = {x.name for x in graph.inputs}
     for node in graph.nodes:
@@ -85,12 +85,7 @@ def _usual_shapes(graph: Graph) -> dict[str, list[int]]:
     sizes: dict[Any, int] = {}
     for x in graph.inputs:
         for axis, dim in enumerate(x.shape):
-            image = (
-                x.rank == 4
-                and x.shape[1] in (1, 3)
-                or x.rank == 4
-                and not isinstance(x.shape[1], int)
-            )
+            image = x.rank == 4 and (x.shape[1] in (1, 3) or not isinstance(x.shape[1], int))
             usual = _IMAGE_SIZES[axis] if image else _LENGTH if axis else 1
             sizes.setdefault(dim, dim if isinstance(dim, int) else usual)
     return {x.name: [sizes[dim] for dim in x.shape] for x in graph.inputs}

@@ -9,7 +9,8 @@ from mspy.precision.metrics import Deviation, deviation
 X = {"x": np.random.default_rng(0).uniform(1, 2, (4, 24)).astype("f4")}
 CONSTANTS = """<float two = {2}, float big = {500}, float tiny = {0.0001}, float huge = {10000},
     float lowest = {-3e38}, float half = {1.5}, int64[2] flat = {24, 4}, int64[2] back = {4, 24}>"""
-OVERFLOW = """[scale] a = Mul(x, big)  [square] b = Pow(a, two)  [mean] c = ReduceMean<axes = [1]>(b)
+OVERFLOW = """[scale] a = Mul(x, big)  [square] b = Pow(a, two)
+    [mean] c = ReduceMean<axes = [1]>(b)
     [root] d = Sqrt(c)  [divide] e = Div(a, d)  [last] y = Tanh(e)"""
 UNDERFLOW = """[shrink] a = Mul(x, tiny)  [square] b = Mul(a, a)  [root] c = Sqrt(b)
     [grow] d = Mul(c, huge)  [last] y = Neg(d)"""

@@ -14,7 +14,8 @@ from mspy.precision.example import example
 
 HOSTILE = "</script><img src=x onerror=\"document.title='owned'\">"
 PROBE = """<script>
-const names = () => [...document.querySelectorAll("#nodes tbody td.name")].map(td => td.textContent);
+const names = () =>
+  [...document.querySelectorAll("#nodes tbody td.name")].map(td => td.textContent);
 const seen = { first: names(), images: document.images.length, title: document.title };
 [...document.querySelectorAll("#nodes th button")].find(b => b.textContent == "Max").click();
 seen.largest = names()[0];
