@@ -3,6 +3,7 @@ from mspy.ir.dtypes import Array
 MAX_THREADS: int
 
 def instruction_sets() -> tuple[str, ...]: ...
+def address(array: Array) -> int: ...
 
 class Plan:
     def __init__(

@@ -1,6 +1,7 @@
 # cython: boundscheck=False, wraparound=False
 """The door to csrc/runtime. It trusts its caller to have checked every address and size."""
 
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
 
@@ -57,6 +58,15 @@ def instruction_sets():
     while ms_isa_name(len(names)) != NULL:
         names.append(ms_isa_name(len(names)).decode())
     return tuple(names)
+
+
+def address(array):
+    """Where a contiguous array starts."""
+    cdef Py_buffer view
+    PyObject_GetBuffer(array, &view, PyBUF_SIMPLE)
+    cdef uintptr_t start = <uintptr_t>view.buf
+    PyBuffer_Release(&view)
+    return start
 
 
 cdef c_bool _interrupted() noexcept nogil:

@@ -12,7 +12,7 @@ import numpy as np
 from mspy.emulator import _native
 from mspy.emulator.linking import Linked, Linker, typed_view
 from mspy.emulator.manifest import HostStep, KernelStep, Manifest, Port, Step, damaged
-from mspy.emulator.plan import COUNTS, Scratch, address, aligned_bytes
+from mspy.emulator.plan import COUNTS, Scratch, aligned_bytes
 from mspy.ir.dtypes import Array
 from mspy.support.errors import InputError, UsageError
 from mspy.tbe import Kernel, Tensor
@@ -72,10 +72,11 @@ def _choose_threads(threads: int | None) -> int:
     return min(int(threads), _native.MAX_THREADS)
 
 
-def _as_bytes(data: Array | memoryview | bytes) -> Array:
-    if isinstance(data, np.ndarray):
-        return np.require(data, requirements=("C", "A")).reshape(-1).view(np.uint8)
-    return np.frombuffer(data, np.uint8)
+def _dense(data: Array | memoryview | bytes) -> Array:
+    if not isinstance(data, np.ndarray):
+        return np.frombuffer(data, np.uint8)
+    flags = data.flags
+    return data if flags.c_contiguous and flags.aligned else data.copy()
 
 
 class Executable:
@@ -95,7 +96,7 @@ class Executable:
         isa: str | None = None,
     ) -> None:
         self.manifest, self.isa, self._host = manifest, choose_isa(isa), host
-        self._linker = Linker(manifest, documents, [_as_bytes(region) for region in weights])
+        self._linker = Linker(manifest, documents, [_dense(region) for region in weights])
         self.kernels: Mapping[str, Kernel] = self._linker.kernels
         self._idle: list[tuple[Array, Scratch]] = []  # Memory that earlier runs have warmed.
 
@@ -222,13 +223,13 @@ class _Run:
         _check_inputs(manifest.inputs, inputs)
         self.linker, self.linked, self.arena, self.scratch = linker, linked, arena, scratch
         self.outputs = [np.empty(port.shape, port.element) for port in manifest.outputs]
-        self.regions = {
+        self.regions: dict[str, Sequence[Array]] = {
             "arena": [arena],
-            "input": [_as_bytes(array) for array in inputs],
-            "output": [_as_bytes(array) for array in self.outputs],
+            "input": [_dense(array) for array in inputs],
+            "output": self.outputs,
         }
-        self.bases = [address(region) for space in self.regions.values() for region in space]
-        self.regions["weights"] = list(linker.weights)
+        self.bases = [_native.address(array) for space in self.regions.values() for array in space]
+        self.regions["weights"] = linker.weights
 
     def launch(
         self, launches: range, counts: Array | None = None, nanoseconds: Array | None = None

@@ -4,9 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Final, NamedTuple
 
+import numpy as np
+
+from mspy.emulator._native import address
 from mspy.emulator.binding import Context, Launch, bind
 from mspy.emulator.manifest import Buffer, HostStep, KernelStep, Manifest, Port, Step, damaged
-from mspy.emulator.plan import ABSOLUTE, FIRST_FREE_BASE, Place, Plan, address
+from mspy.emulator.plan import ABSOLUTE, FIRST_FREE_BASE, Place, Plan
 from mspy.ir.dtypes import NATIVE, Array, DType
 from mspy.support.limits import MAX_ELEMENTS, require_memory
 from mspy.tbe import Kernel, Tensor, read_kernel
@@ -162,7 +165,8 @@ def element_of(value: Tensor | Port) -> DType:
 
 
 def typed_view(memory: Array, offset: int, value: Tensor | Port) -> Array:
-    return memory[offset : offset + value.nbytes].view(element_of(value)).reshape(value.shape)
+    data = memory.reshape(-1).view(np.uint8)[offset : offset + value.nbytes]
+    return data.view(element_of(value)).reshape(value.shape)
 
 
 def _same(first: Array | None, second: Array | None) -> bool:

@@ -7,6 +7,7 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from mspy.emulator import _native
+from mspy.emulator._native import address
 from mspy.emulator.binding import Launch, Operand, Workspace
 from mspy.ir.dtypes import Array
 from mspy.support.limits import require_memory
@@ -29,10 +30,6 @@ class Place(NamedTuple):
 class Fault(NamedTuple):
     launch: int
     value: int
-
-
-def address(array: Array) -> int:
-    return int(array.__array_interface__["data"][0])
 
 
 def round_up(size: int, multiple: int) -> int:
@@ -79,7 +76,6 @@ class Plan:
         if isinstance(operand, Workspace):
             self._workspace_bytes = max(self._workspace_bytes, operand.offset + operand.nbytes)
             return WORKSPACE, operand.offset
-        assert operand.flags.c_contiguous
         return ABSOLUTE, address(operand)
 
     def new_scratch(self, threads: int) -> "Scratch":

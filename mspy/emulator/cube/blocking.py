@@ -12,6 +12,7 @@ MOST_STAGED_FLOATS: Final = 1024 * 1024
 # Packing B costs as much as multiplying it by about 3 pixels, once for each block.
 MOST_PIXELS: Final = 512
 AMPLE_PIXELS: Final = 200
+PIXELS_PER_USE: Final = 8
 FEW_PIXELS: Final = 48
 AMPLE_UNITS: Final = 16
 MOST_GROUP: Final = 4
@@ -33,12 +34,15 @@ def choose_blocking(product: Product, planes: int, lanes: int, shared: bool) -> 
     # A widely dilated window is large already, and its neighbours then add little.
     window = _blocking(product, 1, planes, lanes, shared).staged_floats
     pixels, most_floats = MOST_PIXELS, MOST_STAGED_FLOATS + 3 * window
+    # Staged A that is used only a few times does not repay a trip through the outer cache.
+    uses = len(product.panels.b) * product.b_taps.size
+    ample = min(AMPLE_PIXELS, max(FEW_PIXELS, PIXELS_PER_USE * uses))
     while True:
         blocking = _blocking(product, pixels, planes, lanes, shared)
         pixels = min(pixels, blocking.height * blocking.width)
         if pixels <= 1:
             return blocking
-        if pixels > AMPLE_PIXELS:
+        if pixels > ample:
             too_large = blocking.staged_floats > CACHED_FLOATS
         else:
             too_large = blocking.staged_floats > most_floats

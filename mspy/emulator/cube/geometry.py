@@ -27,7 +27,8 @@ class Strides(NamedTuple):
     tile_stride: int = 0
 
     def at(self, index: Index) -> Index:
-        return index // self.tile * self.tile_stride + index % self.tile * self.stride
+        offset: Index = index // self.tile * self.tile_stride + index % self.tile * self.stride
+        return offset
 
 
 class Tap(NamedTuple):
