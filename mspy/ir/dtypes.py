@@ -3,7 +3,7 @@
 Importing ml_dtypes takes longer than most of mspy's jobs do, so it waits for a model that needs it.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Final, TypeAlias
 
 import numpy as np
@@ -104,7 +104,17 @@ def dtype_name(dtype: DType) -> str:
     return "string" if dtype == STRING else dtype.name
 
 
-def __getattr__(name: str) -> DType:
-    if name == "BFLOAT16":
-        return bfloat16()
-    raise AttributeError(name)
+class DTypeCodes(Mapping[int, DType]):
+    """How a file format numbers dtypes. Each is given by name, and loaded when it is looked up."""
+
+    def __init__(self, names: Mapping[int, str]) -> None:
+        self._names = names
+
+    def __getitem__(self, code: int) -> DType:
+        return dtype_named(self._names[code])
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)

@@ -4,7 +4,7 @@ from enum import IntEnum
 from typing import Any, Final, NamedTuple
 
 from mspy.formats._wire import Schema
-from mspy.ir import DType, dtypes
+from mspy.ir import dtypes
 
 MODEL = Schema(
     ir_version=(1, "text"),
@@ -93,25 +93,26 @@ class Kind(IntEnum):
     SCALAR = 39
 
 
-DTYPES: Final[dict[int, DType]] = {
-    17: dtypes.FLOAT64,
-    1: dtypes.FLOAT32,
-    2: dtypes.UINT8,
-    3: dtypes.INT8,
-    4: dtypes.UINT16,
-    5: dtypes.INT16,
-    6: dtypes.INT32,
-    7: dtypes.INT64,
-    9: dtypes.BOOL,
-    10: dtypes.FLOAT16,
-    11: dtypes.FLOAT64,
-    12: dtypes.UINT32,
-    13: dtypes.UINT64,
-    14: dtypes.COMPLEX64,
-    15: dtypes.COMPLEX128,
-    16: dtypes.BFLOAT16,
-}
-CODES: Final = {dtype: code for code, dtype in DTYPES.items()}
+DTYPES: Final = dtypes.DTypeCodes(
+    {
+        17: "float64",
+        1: "float32",
+        2: "uint8",
+        3: "int8",
+        4: "uint16",
+        5: "int16",
+        6: "int32",
+        7: "int64",
+        9: "bool",
+        10: "float16",
+        11: "float64",
+        12: "uint32",
+        13: "uint64",
+        14: "complex64",
+        15: "complex128",
+        16: "bfloat16",
+    }
+)
 
 
 class MindIRSource(NamedTuple):

@@ -27,23 +27,25 @@ from mspy.support.errors import ModelError, UnsupportedError
 Term: TypeAlias = Any
 
 # How MindSpore 2.x numbers a dtype that is passed as an input.
-TYPE_IDS: dict[int, DType] = {
-    30: dtypes.BOOL,
-    32: dtypes.INT8,
-    33: dtypes.INT16,
-    34: dtypes.INT32,
-    35: dtypes.INT64,
-    37: dtypes.UINT8,
-    38: dtypes.UINT16,
-    39: dtypes.UINT32,
-    40: dtypes.UINT64,
-    42: dtypes.FLOAT16,
-    43: dtypes.FLOAT32,
-    44: dtypes.FLOAT64,
-    45: dtypes.BFLOAT16,
-    51: dtypes.COMPLEX64,
-    52: dtypes.COMPLEX128,
-}
+TYPE_IDS = dtypes.DTypeCodes(
+    {
+        30: "bool",
+        32: "int8",
+        33: "int16",
+        34: "int32",
+        35: "int64",
+        37: "uint8",
+        38: "uint16",
+        39: "uint32",
+        40: "uint64",
+        42: "float16",
+        43: "float32",
+        44: "float64",
+        45: "bfloat16",
+        51: "complex64",
+        52: "complex128",
+    }
+)
 FORMATS = {0: "nchw", 1: "nhwc", 14: "ncdhw"}
 
 
