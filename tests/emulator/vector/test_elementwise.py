@@ -4,6 +4,7 @@ import itertools
 import re
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 from helpers.vector import Laid, assert_close, assert_same, fused, random, run, saturated, single
@@ -186,7 +187,8 @@ def test_a_random_group_has_the_bits_of_its_operators(seed):
     for name in "abcdefg":
         op = str(rng.choice(list(ops)))
         args = "".join([list(values)[-1] if nodes else "x", *rng.choice(list(values), ops[op] - 1)])
-        like = Laid(np.empty(shape, rng.choice(["float16"] * 4 + ["float32", "bfloat16"])), format)
+        dtype = rng.choice([np.float16] * 4 + [np.float32, ml_dtypes.bfloat16])
+        like = Laid(np.empty(shape, dtype), format)
         values[name] = Laid(run(op, [values[arg] for arg in args], like, overflow), format)
         nodes.append((name, op, args, like))
     results = fused(inputs, nodes, "cg", overflow).outputs()
