@@ -12,6 +12,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 ONNX_MODELS = ["resnet50", "minilm", "bert", "distilgpt2", "distilgpt2_dynamo", "vit", "t5_encoder"]
+# Those of make_families.py, in the corpus's folder `extra`.
+FAMILIES = [
+    *("llama", "llama_opset23", "deberta", "convnext", "swin", "segformer", "unet", "yolo", "detr"),
+    *("wav2vec2", "lstm", "bert_float16", "bert_dynamic_int8", "resnet_qdq"),
+]
 MSPY = [sys.executable, "-m", "mspy"]
 
 

@@ -1,65 +1,76 @@
-"""Converting float32 weights to float16 device layouts, against the same job in plain NumPy."""
+"""Layout selection, fusion and emulated accuracy, under force_fp16.
 
-import time
+It covers the ONNX corpus, and then the MindIR models and those of make_families.py that are there.
+Other models may be given as paths, each with NAME.inputs.npz and NAME.expected.npz beside it.
+"""
 
+import sys
+from pathlib import Path
+
+import harness
 import numpy as np
 
-from mspy.device import to_device
+import mspy
+from mspy.ascend import Compiler, Target
 
-BERT = [(768, 768)] * 48 + [(768, 3072), (3072, 768)] * 12
-FILTERS = [(512, 512, 3, 3), (2048, 512, 1, 1), (512, 2048, 1, 1)] * 3
-ROUNDS = 3
+HEADER = [
+    *("TransData MB", "greedy's", "ratio", "launches", "unfused", "same bits", "AI CPU"),
+    *("distance, 310P3", "910A", "cosine"),
+]
 
 
-def misaligned(shapes):
-    """Read-only weights at an odd address, as they lie in a mapped model file."""
-    values = np.random.default_rng(0).standard_normal(max(map(np.prod, shapes)), np.float32)
-    data = b"\0" + values.tobytes()
-    return [
-        np.frombuffer(
-            bytes(memoryview(data)[: 1 + 4 * np.prod(shape)]), np.float32, offset=1
-        ).reshape(shape)
-        for shape in shapes
+def arrays(model, kind):
+    return dict(np.load(model.with_suffix(f".{kind}.npz")))
+
+
+def joined(outputs):
+    return np.concatenate([x.ravel() for x in outputs.values()], dtype=np.float64)
+
+
+def measure(model):
+    """The ratio of TransData bytes, and a row of the table."""
+    inputs, exact = arrays(model, "inputs"), joined(arrays(model, "expected"))
+    compiler = Compiler(mspy.load(model), {name: x.shape for name, x in inputs.items()})
+    target = Target.of("Ascend310P3")
+    fused, unfused = (compiler.compile(target, fuse=fuse) for fuse in (True, False))
+    best, greedy = fused.summary, compiler.compile(target, "greedy").summary
+    ours, apart, on_910a = (
+        joined(program.run(inputs))
+        for program in (fused, unfused, compiler.compile(Target.of("Ascend910A")))
+    )
+    ratio = best.transdata_bytes / greedy.transdata_bytes
+    return ratio, [
+        model.name,
+        f"{best.transdata_bytes / 1e6:.2f}",
+        f"{greedy.transdata_bytes / 1e6:.2f}",
+        f"{ratio:.3f}",
+        best.kernels,
+        unfused.summary.kernels,
+        "yes" if ours.tobytes() == apart.tobytes() else "NO",
+        len(best.aicpu),
+        *(f"{np.linalg.norm(y - exact) / np.linalg.norm(exact):.4f}" for y in (ours, on_910a)),
+        f"{ours @ exact / np.linalg.norm(ours) / np.linalg.norm(exact):.4f}",
     ]
 
 
-def numpy_nz(weight):
-    rows, columns = weight.shape
-    tiles = weight.reshape(rows // 16, 16, columns // 16, 16).transpose(2, 0, 1, 3)
-    return tiles.astype(np.float16, order="C")
-
-
-def numpy_fractal_z(weight):
-    n, c, h, w = weight.shape
-    tiles = weight.reshape(n // 16, 16, c // 16, 16, h * w).transpose(2, 4, 0, 1, 3)
-    return tiles.astype(np.float16, order="C").reshape(-1, n // 16, 16, 16)
-
-
-def seconds(convert, weights):
-    start = time.perf_counter()
-    results = [convert(weight) for weight in weights]
-    return time.perf_counter() - start, results
-
-
-def report(label, weights, format, peer):
-    ours, theirs = [], []
-    for _ in range(ROUNDS):
-        taken, results = seconds(lambda w: to_device(w, format, dtype="float16"), weights)
-        ours.append(taken)
-        taken, expected = seconds(peer, weights)
-        theirs.append(taken)
-    for result, wanted in zip(results, expected, strict=True):
-        np.testing.assert_array_equal(result.view(np.uint16), wanted.view(np.uint16))
-    millions = sum(weight.size for weight in weights) / 1e6
-    print(f"| {label} | {format} | {millions:.0f}M | {min(ours):.3f} | {min(theirs):.3f} |")
+def report(title, models):
+    if models:
+        ratios, rows = zip(*map(measure, models), strict=True)
+        harness.print_table([title, *HEADER], rows)
+        print(f"\nGeometric mean of the ratios: {harness.geometric_mean(ratios):.3f}")
 
 
 def main():
-    print("| Weights | Format | Values | mspy, s | NumPy, s |\n|---|---|---|---|---|")
-    matrices = misaligned(BERT)
-    report("BERT-base's matrix shapes", matrices, "FRACTAL_NZ", numpy_nz)
-    report("The same, transposed", [matrix.T for matrix in matrices], "FRACTAL_NZ", numpy_nz)
-    report("ResNet-50's widest filter shapes", misaligned(FILTERS), "FRACTAL_Z", numpy_fractal_z)
+    print(harness.machine())
+    if sys.argv[1:]:
+        report("Model", list(map(Path, sys.argv[1:])))
+        return
+    report("ONNX corpus", [harness.corpus(f"onnx/{name}.onnx") for name in harness.ONNX_MODELS])
+    folder = harness.corpus("onnx").parent
+    others = ["onnx/mobilenet_v2.onnx", "onnx/whisper_encoder.onnx"]
+    others += [f"mindir/{name}.mindir" for name in ("resnet50", "encoder", "lenet")]
+    others += [f"extra/{name}.onnx" for name in harness.FAMILIES]
+    report("Other families", [folder / name for name in others if (folder / name).exists()])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The two smallest real models. benchmarks/compile.py covers the whole corpus."""
+"""The two smallest real models. benchmarks/layouts.py covers the whole corpus."""
 
 import numpy as np
 from helpers.ascend import distance
