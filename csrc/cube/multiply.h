@@ -1,17 +1,22 @@
-/* The inner loop: some rows of staged A times one packed panel of B. */
+/* The inner loop: some rows of staged A times a few packed panels of B. */
 #ifndef MS_CUBE_MULTIPLY_H
 #define MS_CUBE_MULTIPLY_H
 
 #include "cube/product.h"
 
-/* As many rows as leave registers for one row of B, a broadcast value of A and their addresses. */
+/* A tile's sums leave registers for one row of B, a broadcast value of A and their addresses. Where
+ * one register holds a whole panel's row, a single panel would need a load for each multiplication.
+ * mspy/emulator/cube/blocking.py knows MS_TILE_PANELS too. */
 #if defined(MS_ISA_AVX512)
-#define MS_TILE_ROWS 10
+enum { MS_TILE_ROWS = 10, MS_TILE_PANELS = 4, MS_TILE_SUMS = 24 };
 #elif defined(MS_ISA_AVX2) || defined(MS_ISA_NEON)
-#define MS_TILE_ROWS 6
+enum { MS_TILE_ROWS = 6, MS_TILE_PANELS = 1, MS_TILE_SUMS = 6 };
 #else
-#define MS_TILE_ROWS 2
+enum { MS_TILE_ROWS = 2, MS_TILE_PANELS = 1, MS_TILE_SUMS = 2 };
 #endif
+
+#define MS_ROWS_FOR(panels) \
+    (MS_TILE_SUMS / (size_t)(panels) < MS_TILE_ROWS ? MS_TILE_SUMS / (size_t)(panels) : MS_TILE_ROWS)
 
 /* Where one pixel's window starts in staged A, and where its sums lie. In floats. */
 typedef struct {
@@ -31,30 +36,23 @@ typedef struct {
     size_t row_count;
     const ms_run_of_k *runs;
     size_t run_count;
-    float *packed; /* 16 lanes for each k of the runs */
-    /* The same in float16, or NULL. The first rows then do the packing, in the shadow of their
-     * multiplications. */
+    size_t depth;  /* of all the runs */
+    size_t panels; /* 1 if lanewise or in integers */
+    float *packed; /* for each k of the runs, 16 lanes of each panel */
+    /* Each panel's k in float16, or NULL. The first rows then do the packing, in the shadow of
+     * their multiplications. */
     const uint16_t *unpacked;
+    size_t unpacked_panel_stride;
     float *sums;
+    size_t sums_panel_stride;
     bool resume;       /* from `sums`, not from zero */
     const float *bias; /* to add at the end, or NULL */
-
-    /* The part of B that will be packed next, to fetch from memory meanwhile. */
-    const char *next_b;
-    const ms_segment *next_segments;
-    size_t next_count, element_bytes, tile_bytes;
+    /* The cache lines of B that will be packed next, to fetch from memory meanwhile. */
+    const uintptr_t *upcoming;
+    size_t upcoming_count;
 } ms_multiplication;
 
-MS_INLINE void ms_fetch(const void *start, size_t offset) {
-    __builtin_prefetch((const void *)((uintptr_t)start + offset), 0, 2);
-}
-
-MS_INLINE void ms_fetch_next(const ms_multiplication *job, size_t first, size_t count) {
-    for (size_t i = first; i < first + count && i < job->next_count; i++) {
-        const size_t start = job->next_segments[i].b * job->element_bytes;
-        for (size_t byte = 0; byte < job->tile_bytes; byte += MS_CACHE_LINE) ms_fetch(job->next_b, start + byte);
-    }
-}
+MS_INLINE void ms_fetch(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }
 
 void MS_NAME(ms_multiply)(const ms_multiplication *job);
 

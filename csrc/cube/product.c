@@ -1,6 +1,6 @@
 /* A unit of work is one block of one image's pixels, by one group of panels. The block's part of A
  * is staged once, widened and with its zero border, and windows are read from there in place. B is
- * packed a chunk of one panel at a time, which then stays in the first-level cache. */
+ * packed a chunk of one tile's panels at a time, which then stays in the first-level cache. */
 #include "cube/multiply.h"
 #include "cube/transpose.h"
 #include "vector/tile.h"
@@ -122,40 +122,59 @@ static size_t list_rows(const ms_product *product, const block *where, int64_t p
     return count;
 }
 
-static size_t join_runs(const ms_segment *segments, size_t count, ms_run_of_k *runs) {
-    size_t joined = 0;
-    for (size_t i = 0; i < count; i++) {
+/* The segments of some neighbouring panels that are packed and multiplied together. */
+typedef struct {
+    const ms_panel *panels;
+    int64_t panel_count;
+    const ms_segment *segments;
+    int64_t count;
+} chunk;
+
+static void join_runs(const ms_segment *segments, size_t count, ms_run_of_k *runs,
+                      ms_multiplication *job) {
+    size_t joined = 0, depth = 0;
+    for (size_t i = 0; i < count; depth += segments[i++].depth) {
         if (joined && runs[joined - 1].a + runs[joined - 1].depth == (size_t)segments[i].a)
             runs[joined - 1].depth += segments[i].depth;
         else
             runs[joined++] = (ms_run_of_k){segments[i].a, segments[i].depth};
     }
-    return joined;
+    job->runs = runs, job->run_count = joined, job->depth = depth;
 }
 
-static void pack(const ms_call *call, size_t at, const ms_segment *segments, size_t count,
-                 ms_multiplication *job) {
+static void turn_tiles(const uint16_t *b, chunk part, uint16_t *to, ms_multiplication *job) {
+    job->unpacked = to;
+    job->unpacked_panel_stride = (job->depth + MS_LANES) * MS_LANES;
+    /* No later rows will fetch the next chunk. */
+    const bool fetches = job->row_count <= MS_ROWS_FOR(job->panels);
+    const uintptr_t *line = job->upcoming, *const end = line + (fetches ? job->upcoming_count : 0);
+    for (int64_t i = 0; i < part.count; to += part.segments[i++].depth * MS_LANES)
+        for (int64_t c = 0; c < part.panel_count; c++) {
+            for (int j = 0; j < 2 * MS_LANES * MS_LANES / MS_CACHE_LINE && line < end; j++)
+                ms_fetch(*line++);
+            transpose_tile(b + part.panels[c].b + part.segments[i].b, part.segments[i].depth,
+                           to + c * job->unpacked_panel_stride);
+        }
+}
+
+static void pack(const ms_call *call, size_t at, chunk part, ms_multiplication *job) {
     const ms_product *product = call->params;
     if (product->b_layout == MS_IN_PANELS) {
-        job->unpacked = (const uint16_t *)call->operands[MS_B] + at + segments[0].b;
-        return;
+        job->unpacked = (const uint16_t *)call->operands[MS_B] + at + part.panels->b + part.segments->b;
+        job->unpacked_panel_stride = part.panel_count > 1 ? part.panels[1].b - part.panels->b : 0;
+    } else if (product->b_layout == MS_IN_TURNED_TILES) {
+        turn_tiles((const uint16_t *)call->operands[MS_B] + at, part,
+                   SCRATCH(call, product->turned_at), job);
+    } else {
+        const ms_matrix b = {call->operands[MS_B], product->b_type, product->b_count,
+                             product->b_k_stride, product->b_lane_stride};
+        const size_t stride = part.panel_count * MS_LANES;
+        float *to = job->packed;
+        for (int64_t i = 0; i < part.count; to += part.segments[i++].depth * stride)
+            for (int64_t c = 0; c < part.panel_count; c++)
+                MS_NAME(ms_widen)(&b, at + part.panels[c].b + part.segments[i].b,
+                                  part.segments[i].depth, to + c * MS_LANES, stride);
     }
-    if (product->b_layout == MS_IN_TURNED_TILES) {
-        uint16_t *to = SCRATCH(call, product->turned_at);
-        job->unpacked = to;
-        for (size_t i = 0; i < count; to += segments[i++].depth * MS_LANES) {
-            const uint16_t *tile = (const uint16_t *)call->operands[MS_B] + at + segments[i].b;
-            if (job->row_count <= MS_TILE_ROWS) ms_fetch_next(job, i, 1); /* No later rows will. */
-            for (int64_t k = 0; k < segments[i].depth; k += MS_TRANSPOSED_ROWS)
-                transpose_halves((const char *)(tile + k), 2 * MS_LANES, to + k * MS_LANES);
-        }
-        return;
-    }
-    const ms_matrix b = {call->operands[MS_B], product->b_type, product->b_count,
-                         product->b_k_stride, product->b_lane_stride};
-    float *to = job->packed;
-    for (size_t i = 0; i < count; to += segments[i++].depth * MS_LANES)
-        MS_NAME(ms_widen)(&b, at + segments[i].b, segments[i].depth, to, MS_LANES);
 }
 
 /* Hands the sums of `count` panels to the epilogue, in the longest runs that the result has. */
@@ -178,16 +197,27 @@ static void finish(const ms_call *call, const block *where, int64_t panel, int64
                                  length, sums + (i * columns + j) * stride * MS_LANES, NULL);
 }
 
-/* Names for `job` the chunk of `panel` that starts at `segment`. */
-static void expect(const ms_call *call, const block *where, int64_t panel, int64_t segment,
+/* Lists for `job` the cache lines of the chunk that starts at `panel` and `segment`. */
+static void expect(const ms_call *call, size_t at, int64_t panel, int64_t segment,
                    ms_multiplication *job) {
+    enum { BATCH = 8 };
     const ms_product *product = call->params;
-    const ms_panel *next = (const ms_panel *)call->operands[MS_PANELS] + panel;
-    const int64_t *passes = (const int64_t *)call->operands[MS_PASSES] + next->first_pass;
+    const ms_panel *panels = (const ms_panel *)call->operands[MS_PANELS] + panel;
+    const int64_t *passes = (const int64_t *)call->operands[MS_PASSES] + panels->first_pass;
+    const ms_segment *segments = call->operands[MS_SEGMENTS];
     if (segment < 0) segment = passes[0];
-    job->next_b = (const char *)call->operands[MS_B] + (where->b + next->b) * job->element_bytes;
-    job->next_segments = (const ms_segment *)call->operands[MS_SEGMENTS] + segment;
-    job->next_count = least(product->chunk, passes[product->y.phases * product->x.phases] - segment);
+    const int64_t last = least(segment + product->chunk, passes[product->y.phases * product->x.phases]);
+    const int64_t count = least(product->tile_panels, product->panels - panel);
+    const size_t size = ms_cube_size(product->b_type), lines = product->b_tile_bytes / MS_CACHE_LINE;
+    const uintptr_t b = (uintptr_t)call->operands[MS_B] + at * size;
+    uintptr_t *const list = SCRATCH(call, product->upcoming_at), *line = list;
+    for (; segment < last; segment++)
+        for (int64_t c = 0; c < count; c++, line += lines) {
+            const uintptr_t start = b + (panels[c].b + segments[segment].b) * size;
+            for (size_t i = 0; i < lines; i += BATCH)
+                for (size_t j = 0; j < BATCH; j++) line[i + j] = start + (i + j) * MS_CACHE_LINE;
+        }
+    job->upcoming = list, job->upcoming_count = line - list;
 }
 
 static void run_unit(const ms_call *call, held *state, int64_t first_panel) {
@@ -196,21 +226,19 @@ static void run_unit(const ms_call *call, held *state, int64_t first_panel) {
     const ms_panel *panels = call->operands[MS_PANELS];
     const int64_t *passes = (const int64_t *)call->operands[MS_PASSES] + panels[first_panel].first_pass;
     const ms_segment *segments = call->operands[MS_SEGMENTS];
-    const ms_matrix biases = {call->operands[MS_BIAS], product->bias_type, product->bias_count, 0, 1};
+    const ms_matrix biases = {call->operands[MS_BIAS], product->bias_type, product->bias_count, MS_LANES, 1};
     const int64_t last_panel = least(first_panel + product->group, product->panels);
     const int64_t pass_count = product->y.phases * product->x.phases;
+    const int64_t tile_panels = least(product->tile_panels, MS_TILE_PANELS);
     ms_row *rows = SCRATCH(call, product->rows_at);
-    ms_run_of_k *runs = SCRATCH(call, product->runs_at);
-    float *sums = SCRATCH(call, product->sums_at), bias[MS_LANES];
+    float *sums = SCRATCH(call, product->sums_at), bias[MS_TILE_PANELS * MS_LANES];
     ms_multiplication job = {
         .arithmetic = product->arithmetic,
         .lanewise = product->lanewise,
         .staged = SCRATCH(call, product->staged_at),
         .rows = rows,
-        .runs = runs,
         .packed = SCRATCH(call, product->packed_at),
-        .element_bytes = ms_cube_size(product->b_type),
-        .tile_bytes = product->b_tile_bytes,
+        .sums_panel_stride = product->sums_panel_stride,
     };
     for (int64_t pass = 0; pass < pass_count; pass++) {
         if (state->listed_pass != pass) state->row_count = list_rows(product, where, pass, rows);
@@ -220,21 +248,25 @@ static void run_unit(const ms_call *call, held *state, int64_t first_panel) {
         do { /* A pass with no segments still writes its zeros. */
             const int64_t last = least(first + product->chunk, passes[pass + 1]);
             const bool summed = last == passes[pass + 1], all = summed && pass + 1 == pass_count;
-            job.run_count = join_runs(segments + first, last - first, runs);
+            join_runs(segments + first, last - first, SCRATCH(call, product->runs_at), &job);
             job.resume = first != passes[pass];
             job.bias = summed && product->bias_count ? bias : NULL;
-            for (int64_t panel = first_panel; panel < last_panel; panel++) {
-                if (panel + 1 < last_panel)
-                    expect(call, where, panel + 1, first, &job);
+            for (int64_t panel = first_panel, next; panel < last_panel; panel = next) {
+                next = least(panel + tile_panels, last_panel);
+                if (next < last_panel)
+                    expect(call, where->b, next, first, &job);
                 else if (!all)
-                    expect(call, where, first_panel, last, &job);
+                    expect(call, where->b, first_panel, last, &job);
                 else
-                    expect(call, where, last_panel < product->panels ? last_panel : 0, -1, &job);
-                if (job.bias) MS_NAME(ms_widen)(&biases, panel * MS_LANES, 1, bias, 0);
-                job.sums = sums + (panel - first_panel) * product->sums_panel_stride;
-                pack(call, where->b + panels[panel].b, segments + first, last - first, &job);
+                    expect(call, where->b, last_panel < product->panels ? last_panel : 0, -1, &job);
+                job.panels = next - panel;
+                if (job.bias) MS_NAME(ms_widen)(&biases, panel * MS_LANES, job.panels, bias, MS_LANES);
+                job.sums = sums + (product->reuses_sums ? 0 : panel - first_panel) * job.sums_panel_stride;
+                const chunk part = {panels + panel, next - panel, segments + first, last - first};
+                pack(call, where->b, part, &job);
                 if (job.row_count) MS_NAME(ms_multiply)(&job);
-                if (all && !by_pixel(product)) finish(call, where, panel, 1, job.sums);
+                for (size_t c = 0; all && !by_pixel(product) && c < job.panels; c++)
+                    finish(call, where, panel + c, 1, job.sums + c * job.sums_panel_stride);
             }
             first = last;
         } while (first < passes[pass + 1]);

@@ -64,9 +64,11 @@ typedef struct {
     int64_t batch_rank, result_batch_stride;
     int64_t panels, result_panel_stride;
     int64_t group;             /* panels to a unit; they must share their planes and passes */
+    int64_t tile_panels;       /* of a group, to multiply at a time */
     int64_t chunk;             /* segments to pack at a time */
     int64_t sums_panel_stride; /* in floats */
-    int64_t rows_at, runs_at, turned_at, packed_at, sums_at, staged_at; /* in scratch */
+    int64_t reuses_sums;       /* each tile's panels are finished before the next ones begin */
+    int64_t rows_at, runs_at, upcoming_at, turned_at, packed_at, sums_at, staged_at; /* in scratch */
 } ms_product; /* The epilogue's tile program follows. */
 
 enum {

@@ -58,4 +58,28 @@ MS_INLINE void transpose_halves(const char *from, size_t stride, uint16_t *to) {
     }
 }
 
+/* The first `rows` rows, at least, of the transpose of 16 x 16 items that lie together. */
+MS_INLINE void transpose_tile(const uint16_t *from, size_t rows, uint16_t *to) {
+#if defined(MS_ISA_AVX512)
+    /* Three perfect shuffles move pairs of items, and a last one parts the pairs. */
+    static const uint16_t parted[32] = {0, 16, 2, 18, 4, 20, 6, 22, 8, 24, 10, 26, 12, 28, 14, 30,
+                                        1, 17, 3, 19, 5, 21, 7, 23, 9, 25, 11, 27, 13, 29, 15, 31};
+    const __m512i low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 8, 24, 9, 25, 10, 26, 11, 27);
+    const __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(4));
+    __m512i pairs[8], mixed[8];
+    EACH(i, 8) pairs[i] = _mm512_loadu_si512(from + 2 * i * MS_LANES);
+    EACH(round, 3) {
+        EACH(i, 8) mixed[i] = _mm512_permutex2var_epi32(pairs[i / 2], i % 2 ? high : low, pairs[i / 2 + 4]);
+        EACH(i, 8) pairs[i] = mixed[i];
+    }
+    EACH(i, 8)
+    _mm512_storeu_si512(to + 2 * i * MS_LANES,
+                        _mm512_permutexvar_epi16(_mm512_loadu_si512(parted), pairs[i]));
+    (void)rows;
+#else
+    for (size_t k = 0; k < rows; k += MS_TRANSPOSED_ROWS)
+        transpose_halves((const char *)(from + k), 2 * MS_LANES, to + k * MS_LANES);
+#endif
+}
+
 #endif

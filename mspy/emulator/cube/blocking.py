@@ -5,17 +5,34 @@ import math
 from typing import Final, NamedTuple
 
 from mspy.emulator.cube.geometry import LANES, Axis, Product, ceil_div
+from mspy.ir.dtypes import FLOATS
 
-PACKED_DEPTH: Final = 256  # The k of a packed panel: 16 KiB, half of a first-level cache.
-CACHED_FLOATS: Final = 48 * 1024  # Staged A that stays in a 512 KiB second-level cache.
 MOST_STAGED_FLOATS: Final = 1024 * 1024
 # Packing B costs as much as multiplying it by about 3 pixels, once for each block.
 MOST_PIXELS: Final = 512
 AMPLE_PIXELS: Final = 200
 PIXELS_PER_USE: Final = 8
 FEW_PIXELS: Final = 48
-AMPLE_UNITS: Final = 16
-MOST_GROUP: Final = 4
+
+
+class Tuning(NamedTuple):
+    tile_panels: int  # MS_TILE_PANELS of csrc/cube/multiply.h, at most.
+    most_group: int
+    packed_rows: int  # Of 16 floats, which stay in the first-level cache.
+    cached_floats: int  # Staged A that stays in the second-level cache.
+    ample_units: int
+
+
+# For caches of 32 and 512 KiB, and for the 48 KiB and 1 MiB or more that come with AVX-512.
+_NARROW: Final = Tuning(1, 4, 288, 48 * 1024, 16)
+_WIDE: Final = Tuning(4, 4, 576, 128 * 1024, 8)
+
+
+def tuning_for(isa: str, product: Product, shared: bool) -> Tuning:
+    """Panels are `shared` if all read the same part of A."""
+    wide = isa == "avx512" and shared and not product.lanewise and product.a.dtype in FLOATS
+    tuning = _WIDE if wide else _NARROW
+    return tuning if shared else tuning._replace(most_group=1)
 
 
 class Blocking(NamedTuple):
@@ -29,24 +46,24 @@ class Blocking(NamedTuple):
     staged_floats: int
 
 
-def choose_blocking(product: Product, planes: int, lanes: int, shared: bool) -> Blocking:
-    """`planes` and `lanes` of A are staged at a time. Panels are `shared` if all read the same."""
+def choose_blocking(product: Product, planes: int, lanes: int, tuning: Tuning) -> Blocking:
+    """`planes` and `lanes` of A are staged at a time."""
     # A widely dilated window is large already, and its neighbours then add little.
-    window = _blocking(product, 1, planes, lanes, shared).staged_floats
+    window = _blocking(product, 1, planes, lanes, tuning).staged_floats
     pixels, most_floats = MOST_PIXELS, MOST_STAGED_FLOATS + 3 * window
     # Staged A that is used only a few times does not repay a trip through the outer cache.
     uses = len(product.panels.b) * product.b_taps.size
     ample = min(AMPLE_PIXELS, max(FEW_PIXELS, PIXELS_PER_USE * uses))
     while True:
-        blocking = _blocking(product, pixels, planes, lanes, shared)
+        blocking = _blocking(product, pixels, planes, lanes, tuning)
         pixels = min(pixels, blocking.height * blocking.width)
         if pixels <= 1:
             return blocking
         if pixels > ample:
-            too_large = blocking.staged_floats > CACHED_FLOATS
+            too_large = blocking.staged_floats > tuning.cached_floats
         else:
             too_large = blocking.staged_floats > most_floats
-        if not too_large and (blocking.units >= AMPLE_UNITS or pixels < 2 * FEW_PIXELS):
+        if not too_large and (blocking.units >= tuning.ample_units or pixels < 2 * FEW_PIXELS):
             return blocking
         pixels = pixels * 3 // 4
 
@@ -57,7 +74,7 @@ def _even_block(axis: Axis, most: int) -> int:
     return ceil_div(rounds, ceil_div(rounds, max(most // phases, 1))) * phases
 
 
-def _blocking(product: Product, pixels: int, planes: int, lanes: int, shared: bool) -> Blocking:
+def _blocking(product: Product, pixels: int, planes: int, lanes: int, tuning: Tuning) -> Blocking:
     y, x = product.y, product.x
     width = _even_block(x, pixels // len(y.window.phases))
     height = _even_block(y, pixels // width)
@@ -72,7 +89,8 @@ def _blocking(product: Product, pixels: int, planes: int, lanes: int, shared: bo
     blocks = math.prod(dim.size for dim in product.batch)
     blocks *= ceil_div(y.size, height) * ceil_div(x.size, width)
     panels = len(product.panels.b)
-    group = max(1, min(MOST_GROUP, panels, blocks * panels // AMPLE_UNITS)) if shared else 1
+    tiles = max(1, blocks * panels // (tuning.ample_units * tuning.tile_panels))
+    group = min(tuning.most_group, panels, tiles * tuning.tile_panels)
     units = blocks * ceil_div(panels, group)
     return Blocking(
         height, width, group, units, pixel_stride, columns * pixel_stride, plane_stride, floats

@@ -8,7 +8,7 @@ import numpy as np
 
 from mspy.device import Format
 from mspy.emulator.binding import Context, Launch, binds, record
-from mspy.emulator.cube.blocking import PACKED_DEPTH, Blocking, choose_blocking
+from mspy.emulator.cube.blocking import Blocking, choose_blocking, tuning_for
 from mspy.emulator.cube.geometry import LANES, Axis, Product, ceil_div
 from mspy.emulator.plan import ALIGNMENT, round_up
 from mspy.emulator.vector import epilogue
@@ -64,24 +64,25 @@ def _launch(kernel: Kernel, node: Node, context: Context, product: Product) -> L
     planes = ceil_div(lanes_needed, LANES)
     lanes = LANES if product.lanewise else min(LANES, int(lanes_needed.max()))
     shared = not panels.a_first.any() and bool((panels.depth == panels.depth[0]).all())
-    blocking = choose_blocking(product, int(planes.max()), lanes, shared)
+    tuning = tuning_for(context.isa, product, shared)
+    blocking = choose_blocking(product, int(planes.max()), lanes, tuning)
     if blocking.staged_floats > 2 * product.a.size + _MOST_BORDER:
         raise node.fault("one dilated window is far larger than the whole image")
     tables = _tables(product, blocking, planes)
 
     longest = max(1, int(np.diff(tables.passes).max()))
     deepest = int(tables.segments[:, 2].max(initial=1))
-    chunk = ceil_div(longest, ceil_div(longest * deepest, PACKED_DEPTH + 2 * LANES))
+    tile_panels = min(tuning.tile_panels, blocking.group)
+    chunk = ceil_div(longest, ceil_div(longest * deepest, tuning.packed_rows // tile_panels))
     pixels = blocking.height * blocking.width
     phases = len(product.y.window.phases) * len(product.x.window.phases)
-    if product.x.result_stride != 1:
-        sums_stride, sums = LANES, blocking.group * pixels * LANES
-    elif chunk == longest and phases == 1:  # Each panel is finished before the next begins.
-        sums_stride, sums = 0, pixels * LANES
-    else:
-        sums_stride, sums = pixels * LANES, blocking.group * pixels * LANES
-    packed = LANES * (chunk * deepest + LANES)
-    sizes = (16 * pixels, 16 * chunk, 2 * packed, 4 * packed, 4 * sums)
+    by_pixel = product.x.result_stride != 1
+    reuses_sums = not by_pixel and chunk == longest and phases == 1
+    sums_stride = LANES if by_pixel else (pixels | 1) * LANES
+    sums = (tile_panels if reuses_sums else blocking.group) * (pixels | 1) * LANES
+    packed = tile_panels * LANES * (chunk * deepest + LANES)
+    upcoming = tile_panels * chunk * _tile_bytes(product) // ALIGNMENT + 8
+    sizes = (16 * pixels, 16 * chunk, 8 * upcoming, 2 * packed, 4 * packed, 4 * sums)
     sizes_with_staged = (_HELD_BYTES, *sizes, 4 * (blocking.staged_floats + LANES))
     *starts, scratch = itertools.accumulate(round_up(n, ALIGNMENT) for n in sizes_with_staged)
 
@@ -100,7 +101,7 @@ def _launch(kernel: Kernel, node: Node, context: Context, product: Product) -> L
         *_axis_fields(product.x, blocking.width, blocking.pixel_stride),
         *(len(product.batch), product.result_batch_stride),
         *(len(panels.b), product.result_panel_stride),
-        *(blocking.group, chunk, sums_stride, *starts),
+        *(blocking.group, tile_panels, chunk, sums_stride, reuses_sums, *starts),
     )
     batch = np.array(product.batch[::-1], np.int64)
     plane_starts = product.a_k.at(np.arange(0, (panels.a_first + panels.depth).max(), LANES))
