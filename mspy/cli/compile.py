@@ -15,7 +15,7 @@ from mspy.cli import console, options
 from mspy.cli.target import target_options
 from mspy.formats.loading import load
 from mspy.support.files import replace_file
-from mspy.support.text import byte_size, counted
+from mspy.support.text import byte_size, counted, duration
 
 _SHOWN: Final = 8
 _MEMBERS: Final = 4
@@ -113,14 +113,14 @@ def _show_program(program: Program, title: str) -> None:
             ("TransData", moved),
             ("AI CPU", counted(len(summary.fallbacks), "node")),
             ("device memory", f"{byte_size(summary.peak_memory_bytes)}, {weights}"),
-            ("time", f"at least {summary.estimated_us:,.0f} us (a lower bound, at peak rates)"),
+            ("time", f"at least {duration(summary.estimated_us)} (a lower bound, at peak rates)"),
         ]
     )
     if len(program.variants) > 1:
         console.say("\nprofiles (the other figures are the largest's)")
         console.table(
             (
-                (shapes_text(manifest.inputs), f"{each.estimated_us:,.0f} us")
+                (shapes_text(manifest.inputs), duration(each.estimated_us))
                 for manifest, each, _ in program.variants
             ),
             right=[1],
@@ -144,7 +144,7 @@ def _costliest(summary: Summary) -> list[tuple[str, ...]]:
     totals = {cost: cost.estimated_us * len(names) for cost, names in alike.items()}
     return [
         (
-            f"{totals[cost]:,.1f} us",
+            duration(totals[cost]),
             f"{cost.bound}-bound",
             f"{len(alike[cost])} x {_abridged(cost.operators)}",
             alike[cost][0],

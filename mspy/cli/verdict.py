@@ -6,7 +6,7 @@ from pathlib import Path
 from mspy.cli import console
 from mspy.precision.diagnosis import number
 from mspy.precision.report import Fix, Obstacle, Output, Overflow, Report
-from mspy.support.text import counted
+from mspy.support.text import counted, duration
 
 _LISTED = 5
 
@@ -83,9 +83,8 @@ def _show_fix(report: Report, fix: Fix, path: Path | None) -> None:
         if report.summary and fix.estimated_us is not None:
             before, after = report.summary.estimated_us, fix.estimated_us
             change = f" ({after / before - 1:+.1%})" if before else ""
-            console.say(
-                f"  estimated time on the chip: {before:,.1f} us before, {after:,.1f} us after{change}"
-            )
+            times = f"{duration(before)} before, {duration(after)} after"
+            console.say(f"  estimated time on the chip: {times}{change}")
         if fix.aicpu:
             console.say(
                 f"  now on the AI CPU, for want of a float32 kernel: {', '.join(fix.aicpu)}"

@@ -18,3 +18,12 @@ def byte_size(count: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def duration(microseconds: float) -> str:
+    count = microseconds * 1000
+    for unit in ("ns", "us", "ms"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.2f} s"
