@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from mspy.formats.onnx.schema import GraphSource
-from mspy.formats.onnx.tensors import weights_files
 from mspy.ir import Graph
 from mspy.support.errors import UsageError
 from mspy.support.files import StrPath
@@ -46,5 +45,9 @@ def suffix_like(graph: Graph, path: StrPath) -> str:
 
 def stored_bytes(path: Path, suffix: str) -> int:
     """The size of a model's file, with the files that hold its weights."""
-    files = {path, *weights_files(path)} if suffix == ".onnx" else {path}
+    if suffix == ".onnx":
+        from mspy.formats.onnx.tensors import weights_files
+    else:
+        from mspy.formats.mindir.decoding import weights_files
+    files = {path, *weights_files(path)}
     return sum(file.stat().st_size for file in files if file.is_file())

@@ -113,6 +113,10 @@ class DTypeCodes(Mapping[int, DType]):
     def __getitem__(self, code: int) -> DType:
         return dtype_named(self._names[code])
 
+    def code_of(self, dtype: DType) -> int | None:
+        """The last number that the dtype has, if it has one."""
+        return {name: code for code, name in self._names.items()}.get(dtype.name)
+
     def __iter__(self) -> Iterator[int]:
         return iter(self._names)
 

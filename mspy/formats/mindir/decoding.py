@@ -7,7 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from mspy.formats.mindir.schema import ATTRIBUTE, DTYPES, EXTERNAL, TENSOR, UNKNOWN_RANK, Kind
+from mspy.formats.mindir.schema import (
+    ATTRIBUTE,
+    DTYPES,
+    EXTERNAL,
+    GRAPH,
+    MODEL,
+    TENSOR,
+    UNKNOWN_RANK,
+    Kind,
+)
 from mspy.ir import (
     UNKNOWN,
     Array,
@@ -114,6 +123,17 @@ class Decoder:
         if data[:1] != b"\x01":
             raise damaged(f"the weights file `{location}` is encrypted or is not little-endian")
         return data[start:end]
+
+
+def weights_files(path: Path) -> set[Path]:
+    """The files in which the model at `path`, if there is one, keeps its weights."""
+    try:
+        graph = GRAPH.decode(MODEL.decode(map_file(path)).get("graph", b""))
+        tensors = map(TENSOR.decode, graph.get("parameter", ()))
+        places = (EXTERNAL.decode(x["external_data"]) for x in tensors if "external_data" in x)
+        return {beside_model(path, name) for name in {x.get("location", "") for x in places}}
+    except FileError:
+        return set()
 
 
 def tensor_type(tensor: dict[str, Any]) -> Type:

@@ -17,7 +17,18 @@ from mspy.formats.mindir.flow import Flow
 from mspy.formats.mindir.frame import Frame
 from mspy.formats.mindir.program import Function, Program, Step, require_readable
 from mspy.formats.mindir.scope import Choice, Closure
-from mspy.ir import Graph, MonadType, NoneType, ScalarType, TensorType, TupleType, Type, Value, dims
+from mspy.ir import (
+    Dim,
+    Graph,
+    MonadType,
+    NoneType,
+    ScalarType,
+    TensorType,
+    TupleType,
+    Type,
+    Value,
+    dims,
+)
 from mspy.primitives.build import Builder, current_builder
 from mspy.primitives.control import Control
 from mspy.primitives.mindspore import emit, spelling
@@ -46,19 +57,33 @@ def read_mindir(data: memoryview, path: Path) -> Graph:
         model = schema.MODEL.decode(data)
         require_readable(model)
         program, written = Program(model, path), set[str]()
+        entries = map(schema.ENTRY.decode, model.get("user_info", ()))
+        user_info = {entry.get("key", ""): entry.get("value", "") for entry in entries}
+        dim_names = _noted(user_info, schema.DIM_NAMES)
         while True:  # Only translating shows which weights are written, through whatever calls.
-            reader = _Reader(program, written)
+            reader = _Reader(program, written, dim_names)
             result = reader.translate()
             if reader.written <= written:
                 break
             written |= reader.written
-        entries = map(schema.ENTRY.decode, model.get("user_info", ()))
-        user_info = {entry.get("key", ""): entry.get("value", "") for entry in entries}
-        return _finished(reader.graph, result, user_info, program.user_attributes)
+        graph = reader.graph
+        nesting = _set_outputs(graph, result, _noted(user_info, schema.OUTPUT_NAMES))
+        graph.source = schema.MindIRSource(
+            path, user_info, program.main.inputs, nesting, program.user_attributes
+        )
+        _drop_unused(graph)
+        return graph
+
+
+def _noted(user_info: dict[str, str], key: str) -> Any:
+    """What mspy's writer left under the key. Anyone may have written anything there."""
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.loads(user_info.pop(key, ""))
 
 
 class _Reader:
-    def __init__(self, program: Program, written: Collection[str]) -> None:
+    def __init__(self, program: Program, written: Collection[str], dim_names: Any) -> None:
+        self._dim_names = dim_names
         self.program, self.graph, self.written = program, Graph(program.main.name), set(written)
         self.flow = Flow(program, self._evaluate)
         self._globals = {name: Closure(name) for name in program.functions} | {
@@ -92,12 +117,19 @@ class _Reader:
             case ScalarType():
                 return Number(self.graph.add_input(name, TensorType(kind.dtype, ())))
             case TensorType() if kind.ranked:
-                stem = f"in{len(self.graph.inputs)}_dim"
                 sizes = enumerate(kind.shape)
                 kind = kind.with_shape(
-                    d if isinstance(d, int) else dims.symbol(f"{stem}{a}") for a, d in sizes
+                    d if isinstance(d, int) else self._symbol(a) for a, d in sizes
                 )
         return self.graph.add_input(name, kind)
+
+    def _symbol(self, axis: int) -> Dim:
+        """For an open dim of the next input."""
+        position = len(self.graph.inputs)
+        with contextlib.suppress(LookupError, TypeError):
+            if isinstance(name := self._dim_names[position][axis], str) and name.isidentifier():
+                return dims.symbol(name)
+        return dims.symbol(f"in{position}_dim{axis}")
 
     def _global(self, name: str) -> Term:
         if name not in self._globals:
@@ -268,24 +300,14 @@ def _require_modest(members: tuple[Term, ...]) -> None:
         raise LimitError(f"a tuple is over {MAX_NESTING} deep, or has over {MAX_OUTPUTS:,} items")
 
 
-def _finished(
-    graph: Graph,
-    result: Term,
-    user_info: dict[str, str],
-    user_attributes: dict[str, dict[str, Any]],
-) -> Graph:
+def _set_outputs(graph: Graph, result: Term, names: Any) -> Any:
+    """Gives the result with the outputs' positions for leaves."""
     outputs, positions = list(filter(None, leaves(result))), itertools.count()
-    names: Any = None
-    with contextlib.suppress(ValueError, RecursionError):
-        names = json.loads(user_info.pop(schema.OUTPUT_NAMES, ""))
     usable = isinstance(names, list) and all(isinstance(name, str) for name in names)
     if not usable or not len(set(names)) == len(names) == len(outputs):
         names = [f"out{i}" for i in range(len(outputs))]
     graph.set_outputs(outputs, names)
-    nesting = mapped(result, lambda x: None if x is None else next(positions))
-    graph.source = schema.MindIRSource(user_info, nesting, user_attributes)
-    _drop_unused(graph)
-    return graph
+    return mapped(result, lambda x: None if x is None else next(positions))
 
 
 def _drop_unused(graph: Graph) -> None:

@@ -1,10 +1,12 @@
 """The messages of a MindIR file, and what the reader keeps of them for the writer."""
 
+from collections.abc import Sequence
 from enum import IntEnum
+from pathlib import Path
 from typing import Any, Final, NamedTuple
 
 from mspy.formats._wire import Schema
-from mspy.ir import dtypes
+from mspy.ir import Type, dtypes
 
 MODEL = Schema(
     ir_version=(1, "text"),
@@ -37,7 +39,9 @@ NODE = Schema(
 PRIMITIVE = Schema(
     name=(1, "text"), op_type=(2, "text"), attribute=(3, "bytes*"), prim_type=(5, "int")
 )
-VALUE_INFO = Schema(name=(1, "text"), tensor=(2, "bytes*"), attr_info=(5, "bytes"))
+VALUE_INFO = Schema(
+    name=(1, "text"), tensor=(2, "bytes*"), denotation=(4, "text"), attr_info=(5, "bytes")
+)
 TENSOR = Schema(
     dims=(1, "int*"),
     data_type=(2, "int"),
@@ -68,8 +72,9 @@ ATTRIBUTE = Schema(
 NEWEST_VERSION: Final = 3
 CALL_PREFIX: Final = "REF::"
 UNKNOWN_RANK: Final = -2
-# The entry of `user_info` in which mspy lists the names of outputs, which MindIR has no place for.
+# The entries of `user_info` in which mspy lists the names that MindIR has no place for.
 OUTPUT_NAMES: Final = "mspy.output_names"
+DIM_NAMES: Final = "mspy.dim_names"
 # What users set on a primitive for MindSpore's own compiler. It follows a node through every pass.
 USER_ATTRIBUTES: Final = ("recompute", "primitive_target")
 
@@ -118,7 +123,10 @@ DTYPES: Final = dtypes.DTypeCodes(
 class MindIRSource(NamedTuple):
     """`Graph.source`."""
 
+    path: Path
     user_info: dict[str, str]
+    arguments: Sequence[tuple[str, Type]]
+    """The file's inputs. The graph has one for each tensor or scalar within them."""
     nesting: Any
     """The file's one result: an output's position, or a tuple of such results."""
     user_attributes: dict[str, dict[str, Any]]

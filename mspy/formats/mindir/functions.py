@@ -1,0 +1,362 @@
+"""A lowered graph as MindIR's functions, with a chain of monads that keeps its effects in order."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from mspy.formats.mindir import encoding
+from mspy.formats.mindir.calls import (
+    OPTIONS_AS_ATTRIBUTES,
+    OPTIONS_AS_INPUTS,
+    PrimitiveCall,
+)
+from mspy.formats.mindir.schema import CALL_PREFIX, GRAPH, NODE, PRIMITIVE
+from mspy.ir import (
+    UNKNOWN,
+    Array,
+    Graph,
+    MonadType,
+    Node,
+    ScalarType,
+    TensorType,
+    TupleType,
+    Type,
+    Value,
+)
+from mspy.ir.dtypes import BOOL, INT64
+from mspy.passes.folding import nested_graphs
+from mspy.primitives.build import constant
+from mspy.primitives.control import If, Loop
+from mspy.primitives.mindspore.terms import Term, Token, leaves, mapped
+from mspy.primitives.state import Monad, Parameter
+from mspy.primitives.tuples import Literal
+from mspy.primitives.unknown import Input
+from mspy.support.errors import UnsupportedError
+
+_INLINE_BYTES = 256  # A larger constant is written as a weight, whether or not it was one.
+_FLAG, _COUNTER = TensorType(BOOL, ()), TensorType(INT64, ())
+
+
+class Name:
+    """A value of the file."""
+
+    def __init__(self, text: str, kind: Type | None = None) -> None:
+        self.text, self.kind = text, kind
+
+
+class Module:
+    """What the functions of one file share."""
+
+    def __init__(self, name: str, taken: Iterable[str], extras: dict[str, dict[str, Any]]) -> None:
+        """`extras` holds further attributes for the primitives of nodes, by their origin."""
+        self.name, self.extras = name, extras
+        self.functions: list[bytes] = []
+        self.primitives: dict[bytes, str] = {}
+        self.weights: list[tuple[str, str, Array]] = []  # The value's name, the user's, the data.
+        self._weights: dict[int, Name] = {}
+        self._taken, self._keys, self._numbers = {name, *taken}, set[str](), itertools.count(1)
+
+    def fresh(self, stem: str) -> str:
+        while (name := f"{stem}{next(self._numbers)}") in self._taken:
+            pass
+        return name
+
+    def primitive(self, name: str, prim_type: int | None, attributes: Sequence[bytes]) -> str:
+        entry = PRIMITIVE.encode(op_type=name, attribute=attributes, prim_type=prim_type)
+        if entry not in self.primitives:
+            self.primitives[entry] = self.fresh(f"{name}:")
+        return self.primitives[entry]
+
+    def weight(self, owner: object, wish: str, array: Array) -> Name:
+        """`owner` is the cell, or the array that several graphs may have a constant for."""
+        if id(owner) not in self._weights:
+            key = wish or self.fresh("constant")
+            while key in self._keys or f"{self.name}:{key}" in self._taken:
+                key = self.fresh(f"{wish}_")
+            self._keys.add(key)
+            self._taken.add(name := f"{self.name}:{key}")
+            self.weights.append((name, key, array))
+            self._weights[id(owner)] = Name(name, TensorType(array.dtype, array.shape))
+        return self._weights[id(owner)]
+
+
+def _is_weight(value: Value) -> bool:
+    array = value.constant
+    return (
+        array is not None and array.size > 0 and (value.trainable or array.nbytes > _INLINE_BYTES)
+    )
+
+
+class Function:
+    def __init__(self, module: Module, name: str) -> None:
+        self.module, self.name, self.label = module, name, ""
+        self._inputs: list[bytes] = []
+        self._nodes: list[bytes] = []
+        self._constants: dict[bytes, Name] = {}
+        self._names: dict[Value, Name] = {}
+        # What a function gets besides its graph's inputs: monads by token, weights by array id.
+        self._passed: dict[Token | int, Name] = {}
+        self._given: dict[Token | int, Name] = {}
+
+    # Single nodes.
+
+    def argument(self, kind: Type | None, text: str | None = None) -> Name:
+        name = Name(text or self.module.fresh(f"{self.name}:argument"), kind)
+        self._inputs.append(encoding.value_info(name.text, kind))
+        return name
+
+    def _node(self, op_type: str, inputs: Iterable[Name], attribute: bytes | None) -> str:
+        text = self.module.fresh(f"{self.name}:")
+        self._nodes.append(
+            NODE.encode(
+                input=[name.text for name in inputs],
+                output=[text],
+                name=text,
+                op_type=op_type,
+                attribute=attribute and [attribute],
+                domain=None if op_type == "Constant" else self.label or None,
+            )
+        )
+        return text
+
+    def operand(self, term: Term) -> Name:
+        if isinstance(term, Name):
+            return term
+        if isinstance(term, Value):
+            return self._names.get(term) or self._constant_tensor(term)
+        if isinstance(term, Token) and term in self._passed:
+            return self._passed[term]
+        if any(isinstance(x, Name | Value) for x in leaves(term)):
+            members = [self.operand(member) for member in term]
+            kinds = [x.kind for x in members if x.kind is not None]
+            whole = TupleType(kinds) if len(kinds) == len(members) else None
+            return self.apply("MakeTuple", members, whole)
+        return self._constant(term, ScalarType(INT64) if type(term) is int else None)
+
+    def _constant_tensor(self, value: Value) -> Name:
+        assert value.constant is not None
+        if not _is_weight(value):
+            return self._constant(value.constant, value.type)
+        array = value.constant
+        return self._passed.get(id(array)) or self.module.weight(array, value.name, array)
+
+    def _constant(self, data: Any, kind: Type | None) -> Name:
+        message = encoding.attribute("value", data)
+        if message not in self._constants:
+            self._constants[message] = Name(self._node("Constant", (), message), kind)
+        return self._constants[message]
+
+    def apply(
+        self,
+        name: str,
+        operands: Iterable[Term],
+        kind: Type | None,
+        prim_type: int | None = OPTIONS_AS_ATTRIBUTES,
+        attributes: Sequence[bytes] = (),
+    ) -> Name:
+        return self._call(self.module.primitive(name, prim_type, attributes), operands, kind)
+
+    def _call(self, target: str, operands: Iterable[Term], kind: Type | None) -> Name:
+        inputs = [self.operand(term) for term in operands]
+        return Name(self._node(CALL_PREFIX + target, inputs, encoding.abstract(kind)), kind)
+
+    def _compute(self, name: str, *operands: Term, kind: Type) -> Name:
+        return self.apply(name, operands, kind, OPTIONS_AS_INPUTS)
+
+    def _ordered(self, monad: Token, result: Name) -> None:
+        self._passed[monad] = self.apply("UpdateState", [monad, result], MonadType(monad.name))
+
+    def as_tensor(self, name: Name) -> Name:
+        if not isinstance(name.kind, ScalarType):
+            return name
+        dtype = name.kind.dtype
+        return self._compute(
+            "ScalarToTensor", name, encoding.type_id(dtype), kind=TensorType(dtype, ())
+        )
+
+    def as_scalar(self, term: Term) -> Name:
+        name = self.operand(term)
+        assert isinstance(name.kind, TensorType)
+        return self.apply("TensorToScalar", [name], ScalarType(name.kind.dtype))
+
+    def parts(self, whole: Name) -> list[Name]:
+        """The leaves of a value that may be a tuple."""
+        if not isinstance(whole.kind, TupleType):
+            return [whole]
+        members = enumerate(whole.kind.members)
+        items = (self.apply("TupleGetItem", [whole, i], kind) for i, kind in members)
+        return [leaf for item in items for leaf in self.parts(item)]
+
+    def _unpack(self, node: Node, whole: Name) -> None:
+        for position, value in enumerate(node.outputs):
+            if value.use_count:
+                self._names[value] = self.apply("TupleGetItem", [whole, position], value.type)
+
+    def finished(self, result: Term) -> bytes:
+        """The function's message, which returns `result` once all effects are done."""
+        name = self.operand(result)
+        for key, monad in self._passed.items():
+            if isinstance(key, Token) and monad is not self._given.get(key):
+                name = self.apply("Depend", [name, monad], name.kind)
+        output = [encoding.value_info(name.text, name.kind)]
+        return GRAPH.encode(node=self._nodes, name=self.name, input=self._inputs, output=output)
+
+    # Graphs.
+
+    def evaluate(self, graph: Graph, arguments: Iterable[Term]) -> list[Name]:
+        self._names.update(zip(graph.inputs, map(self.operand, arguments), strict=True))
+        for node in graph.nodes:
+            self._emit(node)
+        return [self.operand(value) for value in graph.outputs]
+
+    def _emit(self, node: Node) -> None:
+        self.label = node.name
+        match node.op:
+            case PrimitiveCall():
+                self._primitive(node, node.op)
+            case Parameter(cell=cell):
+                weight = self.module.weight(cell, cell.name, cell.array)
+                self._names[node.output] = Name(weight.text, node.output.type)
+            case Literal(value=data):
+                self._names[node.output] = self._constant(data, node.output.type)
+            case Monad(kind=kind):
+                self._names[node.output] = self._constant(Token[kind], node.output.type)
+            case If():
+                self._branch(node, node.op)
+            case Loop():
+                self._loop(node, node.op)
+
+    def _primitive(self, node: Node, op: PrimitiveCall) -> None:
+        form = op.form
+
+        def given(term: Term) -> Term:
+            if not isinstance(term, Input):
+                return term
+            value = node.inputs[term.position]
+            return self.as_scalar(value) if term.scalar else value
+
+        extras = {
+            k: v for origin in node.origins for k, v in self.module.extras.get(origin, {}).items()
+        }
+        attributes = form.attributes
+        if isinstance(attributes, dict):
+            attributes = tuple(itertools.starmap(encoding.attribute, (attributes | extras).items()))
+        kind = TupleType(form.gives) if isinstance(form.gives, tuple) else form.gives
+        result = self.apply(
+            form.name, mapped(form.operands, given), kind, form.prim_type, attributes
+        )
+        if form.monad is not None:
+            self._ordered(form.monad, result)
+        if isinstance(form.gives, tuple):
+            self._unpack(node, result)
+        elif isinstance(form.attributes, dict):
+            self._names[node.output] = result
+        else:  # An unknown primitive has a tensor for each leaf of its stored type.
+            pairs = zip(node.outputs, self.parts(result), strict=False)
+            self._names.update((y, self.as_tensor(x)) for y, x in pairs if y.use_count)
+
+    # Control flow.
+
+    def _needs(self, node: Node) -> dict[Token | int, Name]:
+        """The weights and then the monads that a node's subgraphs use, as they are named here."""
+        graphs = [graph for inner in node.op.subgraphs for graph in nested_graphs(inner)]
+        weights = (value for graph in graphs for value in graph.constants if _is_weight(value))
+        forms = (n.op.form for g in graphs for n in g.nodes if isinstance(n.op, PrimitiveCall))
+        monads = dict.fromkeys(form.monad for form in forms if form.monad is not None)
+        needs: dict[Token | int, Name] = {id(x.constant): self.operand(x) for x in weights}
+        for monad in monads:
+            needs[monad] = Name(self.operand(monad).text, MonadType(monad.name))
+        return needs
+
+    def _opened(
+        self, role: str, kinds: Iterable[Type | None], needs: dict[Token | int, Name]
+    ) -> tuple[Function, list[Name]]:
+        inner = Function(self.module, self.module.fresh(f"{self.module.name}_{role}"))
+        inner.label, arguments = self.label, [inner.argument(kind) for kind in kinds]
+        inner._given = {key: inner.argument(name.kind) for key, name in needs.items()}
+        inner._passed = dict(inner._given)
+        return inner, arguments
+
+    def _close(self, result: Term) -> None:
+        self.module.functions.append(self.finished(result))
+
+    def _switch(self, condition: Term, kind: Type, *ways: Sequence[Term]) -> Name:
+        """Call one of two functions. Each way is a function, and then its arguments."""
+        closures = [self.apply("Partial", [Name(f.name), *given], None) for f, *given in ways]
+        return self._call(
+            self.apply("Switch", [self._flag(condition), *closures], None).text, (), kind
+        )
+
+    def _flag(self, term: Term) -> Name:
+        name = self.operand(term)
+        is_flag = isinstance(name.kind, TensorType) and name.kind.ranked and not name.kind.rank
+        return name if is_flag else self._compute("Reshape", name, (), kind=_FLAG)
+
+    def _returned(self, node: Node, result: Name, needs: Iterable[Token | int]) -> None:
+        for key in needs:
+            if isinstance(key, Token):
+                self._ordered(key, result)
+        self._unpack(node, result)
+
+    def _branch(self, node: Node, op: If) -> None:
+        (condition, *arguments), needs, ways = filter(None, node.inputs), self._needs(node), []
+        for role, graph in ("then", op.then_branch), ("else", op.else_branch):
+            inner, given = self._opened(role, (x.type for x in arguments), needs)
+            inner._close(tuple(inner.evaluate(graph, given)))
+            ways.append([inner, *arguments, *needs.values()])
+        self._returned(node, self._switch(condition, _result_kind(node), *ways), needs)
+
+    def _loop(self, node: Node, op: Loop) -> None:
+        """A head that tests, a body that calls the head again, and an exit."""
+        body, carried = op.body, op.carried
+        if any(value.use_count for value in node.outputs[carried:]):
+            raise UnsupportedError(
+                f"{node.label} stacks a value of each trip, which MindIR's loops cannot do",
+                hint="save the model as .onnx",
+                node=node.name,
+            )
+        limit, condition, *rest = (*node.inputs, None, None)[: max(len(node.inputs), 2)]
+        counts = limit is not None or body.inputs[0].use_count > 0
+        starts = [
+            condition or constant(True, BOOL),
+            *rest,
+            *[constant(0, INT64)] * counts,
+            *filter(None, [limit]),
+        ]
+        kinds = [
+            _FLAG,
+            *(x.type for x in body.inputs[2:]),
+            *[_COUNTER] * counts,
+            *[limit and limit.tensor.broaden()] * (limit is not None),
+        ]
+        needs, kind = self._needs(node), TupleType(_result_kind(node).members[:carried])
+        head, tested = self._opened("while", kinds, needs)
+        trip, state = self._opened("body", kinds, needs)
+        end, results = self._opened("end", kinds[1 : 1 + carried], {})
+        end._close(tuple(results))
+
+        values, counters = state[1 : 1 + len(rest)], state[1 + len(rest) :]
+        going, *following = trip.evaluate(body, [counters[0] if counts else 0, state[0], *values])
+        if counts:
+            counters[0] = trip._compute("Add", counters[0], constant(1, INT64), kind=_COUNTER)
+        going = state[0] if condition is None else trip._flag(going)
+        again = [going, *following[:carried], *values[carried:], *counters, *trip._passed.values()]
+        trip._close(trip._call(head.name, again, kind))
+
+        going = tested[0]
+        if limit is not None:
+            within = head._flag(
+                head._compute("Less", *tested[-2:], kind=limit.tensor.broaden().with_dtype(BOOL))
+            )
+            going = head._compute("LogicalAnd", going, within, kind=_FLAG)
+        ways = [trip, *tested, *head._passed.values()], [end, *tested[1 : 1 + carried]]
+        head._close(head._switch(going, kind, *ways))
+
+        arguments = [self._flag(starts[0]), *starts[1:], *needs.values()]
+        self._returned(node, self._call(head.name, arguments, kind), needs)
+
+
+def _result_kind(node: Node) -> TupleType:
+    return TupleType(value.type or UNKNOWN for value in node.outputs)

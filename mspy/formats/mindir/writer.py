@@ -1,0 +1,160 @@
+"""A graph as a MindIR file, in the dialect of MindSpore 2.10."""
+
+import contextlib
+import itertools
+import json
+from pathlib import Path
+
+from mspy import __version__
+from mspy.formats.mindir import schema
+from mspy.formats.mindir.decoding import weights_files
+from mspy.formats.mindir.encoding import dtype_code
+from mspy.formats.mindir.functions import Function, Module
+from mspy.formats.mindir.lowering import lowered
+from mspy.formats.mindir.schema import (
+    ENTRY,
+    EXTERNAL,
+    GRAPH,
+    MODEL,
+    PRIMITIVE,
+    TENSOR,
+    MindIRSource,
+)
+from mspy.formats.onnx.pieces import Pieces, buffers
+from mspy.ir import Expr, Graph, MonadType, NoneType, ScalarType, TensorType, TupleType, Type
+from mspy.primitives.mindspore.terms import Term, leaves, mapped
+from mspy.primitives.unknown import members_of
+from mspy.support.errors import LimitError
+from mspy.support.files import StrPath, replace_file
+from mspy.support.memory import collector_paused
+from mspy.support.progress import track
+
+MAX_MESSAGE_BYTES = 2**31 - 2**20  # Protocol Buffers reads no larger message.
+_ALIGNMENT = 64  # Of external weights, and the size of their file's header.
+
+
+def write_mindir(graph: Graph, path: StrPath) -> None:
+    """Past 2 GB the weights go into NAME_variables, a folder beside the model."""
+    path = Path(path)
+    with collector_paused():
+        head, main, module = _translated(graph)
+    folder = path.with_name(f"{path.stem.removesuffix('_graph')}_variables")
+    superseded = _superseded(path, folder, graph)
+    message, _ = _model(head, main, module, None)
+    if message.size <= MAX_MESSAGE_BYTES:
+        _write(path, message)
+    else:
+        # A weights file is never overwritten, so renaming the model switches both at once.
+        file = next(f for n in itertools.count() if not (f := folder / f"data_{n}").exists())
+        message, weights = _model(head, main, module, f"{folder.name}/{file.name}")
+        if message.size > MAX_MESSAGE_BYTES:
+            raise LimitError("even without its weights, the model passes MindIR's limit of 2 GB")
+        try:
+            with contextlib.suppress(OSError):  # Writing into it then says what is wrong.
+                folder.mkdir(exist_ok=True)
+            _write(file, weights)
+            _write(path, message)
+        except BaseException:
+            _remove({file})
+            raise
+    _remove(superseded)
+
+
+def _write(path: Path, message: Pieces) -> None:
+    with replace_file(path) as file:
+        file.writelines(buffers(track(message.parts, f"writing {path.name}")))
+
+
+def _remove(files: set[Path]) -> None:
+    for file in files:
+        with contextlib.suppress(OSError):
+            file.unlink(missing_ok=True)
+            file.parent.rmdir()
+
+
+def _superseded(path: Path, folder: Path, graph: Graph) -> set[Path]:
+    """The files that are named after the model now at `path`, and hold its weights."""
+    files = {f for f in weights_files(path) if f.parent == folder.absolute()}
+    original = graph.source.path if isinstance(graph.source, MindIRSource) else None
+    if files and original and original.exists() and not original.samefile(path):
+        needed = {file.resolve() for file in weights_files(original)}
+        return {file for file in files if file.resolve() not in needed}
+    return files
+
+
+def _translated(graph: Graph) -> tuple[bytes, bytes, Module]:
+    """The model's own fields, the main function without its weights, and all the rest."""
+    source = graph.source if isinstance(graph.source, MindIRSource) else None
+    user_info = (source.user_info if source else {}) | _notes(graph)
+    graph = lowered(graph)
+    name = graph.name.replace(":", "_") or "main"
+    module = Module(name, (x.name for x in graph.inputs), source.user_attributes if source else {})
+    main = Function(module, name)
+    outputs = main.evaluate(graph, _arguments(main, graph, source))
+    nesting = source.nesting if source else None
+    if [x for x in leaves(nesting) if x is not None] != list(range(len(outputs))):
+        nesting = 0 if len(outputs) == 1 else tuple(range(len(outputs)))
+    message = main.finished(mapped(nesting, lambda i: None if i is None else outputs[i]))
+    head = MODEL.encode(
+        ir_version="1.1",
+        producer_name="mspy",
+        model_version=__version__,
+        little_endian=True,
+        mind_ir_version=schema.NEWEST_VERSION,
+        user_info=[ENTRY.encode(key=key, value=value) for key, value in user_info.items()],
+    )
+    return head, message, module
+
+
+def _notes(graph: Graph) -> dict[str, str]:
+    """The names that MindIR has no place for."""
+    shapes = [
+        x.shape if isinstance(x.type, TensorType) and x.type.ranked else () for x in graph.inputs
+    ]
+    symbols = [[dim.name if isinstance(dim, Expr) else None for dim in shape] for shape in shapes]
+    notes = {schema.OUTPUT_NAMES: json.dumps(graph.output_names)}
+    return notes | ({schema.DIM_NAMES: json.dumps(symbols)} if any(map(any, symbols)) else {})
+
+
+def _arguments(main: Function, graph: Graph, source: MindIRSource | None) -> list[Term]:
+    """Declare the inputs. Those that came as tuples or scalars are declared so again."""
+    flat = iter(graph.inputs)
+    declared = source.arguments if source else ()
+    kinds = [kind for _, whole in declared for kind in leaves(members_of(whole))]
+    if sum(not isinstance(kind, MonadType | NoneType) for kind in kinds) != len(graph.inputs):
+        declared = ()
+
+    def present(kind: Type) -> Type:
+        if isinstance(kind, TupleType):
+            return TupleType(map(present, kind.members))
+        if isinstance(kind, MonadType | NoneType):
+            return kind
+        now = next(flat).type or kind
+        return kind if isinstance(kind, ScalarType) and now == TensorType(kind.dtype, ()) else now
+
+    if not any(isinstance(kind, TupleType | ScalarType | NoneType) for _, kind in declared):
+        return [main.argument(x.type, x.name) for x in graph.inputs]
+    given = [main.argument(present(kind), name) for name, kind in declared]
+    parts = (part for whole in given for part in main.parts(whole))
+    return [main.as_tensor(x) for x in parts if not isinstance(x.kind, MonadType | NoneType)]
+
+
+def _model(head: bytes, main: bytes, module: Module, location: str | None) -> tuple[Pieces, Pieces]:
+    """The model's file and, given where that will lie, the file of its weights."""
+    graph, external = Pieces(main), Pieces(b"\x01".ljust(_ALIGNMENT, b"\0"))
+    for name, key, array in module.weights:
+        fields = TENSOR.encode(
+            dims=array.shape, data_type=dtype_code(array.dtype), name=name, ref_key=key
+        )
+        if location is None:
+            tensor = Pieces(fields + TENSOR.header("raw_data", array.nbytes), array)
+        else:
+            place = EXTERNAL.encode(location=location, offset=external.size, length=array.nbytes)
+            tensor = Pieces(fields + TENSOR.encode(external_data=place))
+            external.append(array)
+            external.append(bytes(-external.size % _ALIGNMENT))
+        graph.nest(GRAPH, "parameter", tensor)
+    table = [PRIMITIVE.encode(name=name) + entry for entry, name in module.primitives.items()]
+    model = Pieces(head).nest(MODEL, "graph", graph)
+    model.append(MODEL.encode(functions=module.functions, primitives=table))
+    return model, external
