@@ -1,12 +1,15 @@
 """Rewrites that every lowered graph gets: views merge, and products take in their bias."""
 
+from typing import Any
+
 from mspy.ascend import kinds
 from mspy.ascend.graph import VIEW, DeviceGraph, Op, Tensor, joined_origins
 from mspy.ascend.views import View
+from mspy.ir.dtypes import INTEGERS
 
 
 def standard_rewrites(graph: DeviceGraph) -> DeviceGraph:
-    return _narrow_views(_absorb_biases(merge_views(graph)))
+    return _narrow_views(_absorb_biases(merge_views(_share_integer_work(graph))))
 
 
 def view_op(like: Op, view: View, x: Tensor, y: Tensor) -> Op:
@@ -59,6 +62,29 @@ def _composed(first: Op, second: Op, shared: bool) -> Op | None:
         attrs={"view": both, "confusion": confusion},
         origins=joined_origins(first, second),
     )
+
+
+def _share_integer_work(graph: DeviceGraph) -> DeviceGraph:
+    """Nodes that prepare one input alike, as products shift their bytes, do so once."""
+
+    def identity(x: Tensor) -> Any:
+        return x if x.data is None or x.size > 1 else (x.shape, x.dtype, x.data.item())
+
+    done: dict[tuple[Any, ...], Tensor] = {}
+    replaced: dict[Tensor, Tensor] = {}
+    ops = []
+    for op in graph.ops:
+        if not replaced.keys().isdisjoint(op.inputs):
+            op = op.replace(inputs=[replaced.get(x, x) for x in op.inputs])
+        inner = op.kind in kinds.ELEMENTWISE and op.output.value is None
+        if inner and all(dtype in INTEGERS for dtype in (*op.takes, op.output.dtype)):
+            key = (op.kind, op.output.dtype, *op.attrs.items(), *map(identity, op.inputs))
+            if (earlier := done.setdefault(key, op.output)) is not op.output:
+                replaced[op.output] = earlier
+                continue
+        ops.append(op)
+    outputs = {name: replaced.get(y, y) for name, y in graph.outputs.items()}
+    return DeviceGraph(graph.inputs, ops, outputs)
 
 
 def _narrow_views(graph: DeviceGraph) -> DeviceGraph:

@@ -133,6 +133,7 @@ _REDUCTIONS: Final = (
     _record(
         "CumSum", "cumsum_d", "x -> y", "axis?:int=0 exclusive?:bool=false reverse?:bool=false"
     ),
+    _record("CumProd", "cumprod_d", "x -> y", "axis?:int=0 exclusive?:bool reverse?:bool"),
 )
 
 # Operands broadcast as in NumPy, over their logical shapes.
@@ -152,7 +153,7 @@ ELEMENTWISE_RECORDS: Final = (
     _record("Cast", "cast", "x -> y", "dst_type:int"),
     # The sign of TruncateMod follows the dividend, and that of FloorMod the divisor.
     *_family(
-        "Add Sub Pow Maximum Minimum Equal NotEqual:not_equal LogicalAnd:logical_and "
+        "Add Sub Pow Atan2 Maximum Minimum Equal NotEqual:not_equal LogicalAnd:logical_and "
         "LogicalOr:logical_or TruncateDiv:truncate_div FloorDiv:floor_div "
         "TruncateMod:truncate_mod FloorMod:floor_mod",
         "x1 x2 -> y",

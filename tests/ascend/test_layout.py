@@ -10,6 +10,7 @@ from helpers.ascend import (
     graph_of,
     labels,
     op,
+    scalar,
     weight,
 )
 
@@ -90,6 +91,37 @@ def test_one_dimensional_convolutions_stay_blocked_and_fused():
     assert conversions(program) == [("ND", "NC1HWC0"), ("NC1HWC0", "ND")]
     assert program.summary.kernels == 3 + 4
     assert_emulates(program, graph)
+
+
+@pytest.mark.parametrize("shape", [(2, 32, 4, 12), (1, 20, 5, 7)])
+def test_work_on_the_channels_of_an_image_keeps_its_bytes(shape):
+    def block(x):
+        width = shape[1]
+        y = op("Transpose", op("Conv", x, weight(width, width, 1, 1)), perm=(0, 2, 3, 1))
+        y = op("LayerNorm", y, 1 + weight(width), weight(width))
+        y = op("Add", y, op("Tanh", op("MatMul", y, weight(width, width))))
+        return op("Conv", op("Transpose", y, perm=(0, 3, 1, 2)), weight(5, width, 1, 1))
+
+    graph = graph_of(block, x=shape)
+    best, greedy = (mspy.compile(graph, layout=layout) for layout in ("global", "greedy"))
+    assert_same_bits(assert_emulates(best, graph), assert_emulates(greedy, graph))
+    if shape[2] * shape[3] % 16 == 0:
+        assert conversions(best) == [("ND", "NC1HWC0"), ("NC1HWC0", "ND")]
+        assert "Transpose" not in labels(best)
+
+
+@pytest.mark.parametrize("chip", ["Ascend310P3", "Ascend910B2"])
+@pytest.mark.parametrize("zero", [np.int8(-100), np.uint8(7)])
+def test_quantising_and_back_stays_blocked(zero, chip):
+    def model(x):
+        grid = scalar(0.01), np.array(zero)
+        y = op("QuantizeLinear", op("Conv", x, weight(20, 5, 1, 1)), *grid)
+        return op("Conv", op("DequantizeLinear", y, *grid), weight(5, 20, 1, 1))
+
+    graph = graph_of(model, x=(1, 5, 6, 7))
+    best, greedy = (mspy.compile(graph, chip, layout=layout) for layout in ("global", "greedy"))
+    assert conversions(best) == [("ND", "NC1HWC0"), ("NC1HWC0", "ND")]
+    assert_same_bits(assert_emulates(best, graph), assert_emulates(greedy, graph))
 
 
 def test_greedy_goes_between_blocked_formats_through_the_plain_one():

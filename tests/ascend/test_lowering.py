@@ -7,6 +7,7 @@ from helpers.ascend import assert_emulates, device_ops, graph_of, labels, op, we
 from helpers.calls import Call, all_calls, floats, ints, positive
 
 import mspy
+from mspy.ascend import kinds
 from mspy.ir import TensorType
 from mspy.ir.dtypes import NATIVE
 from mspy.primitives.registry import operator_named
@@ -79,6 +80,39 @@ ON_THE_AI_CORE = [
     call("TensorScatterUpdate", floats(4, 3), np.array([[2], [0]]), floats(2, 3)),
     call("Trilu", floats(2, 4, 5)),
     call("ReduceLogSumExp", floats(3, 5), [1]),
+    call("Hardmax", ints(3, 5, 4, dtype=np.float32), axis=1),
+    call("Argmax", ints(3, 9, low=0, high=3), axis=1, select_last_index=True),
+    call("CumProd", positive(3, 5), np.array(1), reverse=True),
+    call("GlobalLpPool", floats(2, 3, 4, 5), p=3),
+    call("GridSample", floats(2, 3, 4, 5), floats(2, 3, 7, 2)),
+    call("GridSample", floats(1, 3, 4, 5), weight(1, 6, 2, 2, scale=0.6), mode="nearest"),
+    call(
+        "GridSample",
+        *(floats(2, 2, 3, 4, 5), floats(2, 3, 2, 2, 3)),
+        padding_mode="border",
+        align_corners=True,
+    ),
+    call("RNN", floats(1, 3, 7), weight(1, 5, 7), weight(1, 5, 5), activations=("Relu",)),
+    *(
+        call(
+            kind,
+            floats(3, 6, 7) if layout else floats(6, 3, 7),
+            *(weight(count, gates * 17, width, scale=0.3) for width in (7, 17)),
+            weight(count, gates * 34),
+            np.full(3, 6, np.int32),
+            *[floats(3, count, 17) if layout else floats(count, 3, 17)] * states,
+            direction=direction,
+            layout=layout,
+            num_outputs=1 + states,
+            **more,
+        )
+        for kind, gates, states, more in [
+            ("LSTM", 4, 2, {}),
+            ("GRU", 3, 1, {}),
+            ("GRU", 3, 1, {"linear_before_reset": True}),
+        ]
+        for direction, count, layout in [("reverse", 1, 0), ("bidirectional", 2, 1)]
+    ),
     call("QuantizeLinear", ints(3, 5, dtype=np.float32), np.array(0.25, np.float32)),
 ]
 
@@ -89,6 +123,54 @@ def test_what_models_use_runs_on_the_ai_core(call, layout):
     program = mspy.compile(call.graph(), layout=layout)
     assert program.summary.aicpu == []
     assert_emulates(program, call.graph(), call.draw(np.random.default_rng(0)), tolerance=0.003)
+
+
+def any_bytes(dtype, *shape, seed=0):
+    return np.random.default_rng(seed).integers(0, 256, shape, np.uint8).view(dtype)
+
+
+@pytest.mark.parametrize("zeros", ["none", "constant", "at run time, and per channel"])
+@pytest.mark.parametrize(("left", "right"), [("u1", "i1"), ("u1", "u1"), ("i1", "u1")])
+@pytest.mark.parametrize(
+    ("kind", "shape", "filters", "attributes"),
+    [
+        ("MatMulInteger", (2, 5, 37), (37, 6), {}),
+        ("MatMulInteger", (37,), (37, 6), {}),
+        ("ConvInteger", (2, 5, 6, 7), (6, 5, 3, 2), {"auto_pad": "SAME_UPPER", "strides": (2, 1)}),
+        ("ConvInteger", (1, 4, 9), (6, 2, 3), {"pads": (2, 0), "group": 2}),
+    ],
+)
+def test_bytes_with_zero_points_multiply_exactly_on_the_cube(
+    kind, shape, filters, attributes, left, right, zeros
+):
+    def model(x, point):
+        points = {
+            "none": [],
+            "constant": [any_bytes(left, seed=1), any_bytes(right, seed=2)],
+        }.get(zeros, [point, any_bytes(right, 6)])
+        return op(kind, x, any_bytes(right, *filters), *points, **attributes)
+
+    graph = graph_of(model, x=TensorType(np.dtype(left), shape), p=TensorType(np.dtype(left), ()))
+    program = mspy.compile(graph)
+    assert {o.takes[0].name for o in device_ops(program) if o.kind in kinds.CUBE} == {"int8"}
+    assert_emulates(program, graph, [any_bytes(left, *shape), any_bytes(left, seed=3)], tolerance=0)
+
+
+def test_products_share_the_shift_of_their_input():
+    graph = graph_of(
+        lambda x: [op("MatMulInteger", x, any_bytes("i1", 37, n)) for n in (3, 4, 5)],
+        x=TensorType(np.uint8, (6, 37)),
+    )
+    program = mspy.compile(graph)
+    assert [each.target for each in program.summary.conversions].count("FRACTAL_NZ") == 1
+    assert_emulates(program, graph, [any_bytes("u1", 6, 37)], tolerance=0)
+
+
+def test_a_sequence_too_long_to_unroll_goes_to_the_ai_cpu():
+    graph = graph_of(lambda x: op("RNN", x, weight(1, 5, 7), weight(1, 5, 5)), x=(600, 1, 7))
+    program = mspy.compile(graph)
+    assert "it has 600" in program.summary.fallbacks[0].reason
+    assert_emulates(program, graph)
 
 
 def test_a_group_norm_spelled_as_an_instance_norm_stays_blocked():

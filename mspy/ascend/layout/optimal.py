@@ -20,6 +20,8 @@ _TRANSDATA_PRICE: Final = 8.0
 _FUSED_PRICE: Final = 0.125
 # More for a TransData between two operators that could otherwise be one kernel.
 _SPLIT_PRICE: Final = 1.0
+# The launch of a TransData counts as this many bytes of it, so that small ones do not multiply.
+_LAUNCH_BYTES: Final = 2**14
 
 
 class _Port(NamedTuple):
@@ -88,7 +90,8 @@ def _connect(
 def _price(shape: Shape, rate: float, source: Form, wanted: tuple[Form, ...]) -> float:
     steps = route(source, wanted)
     transdata, casts = (moved_bytes(shape, steps, transdata=kind) for kind in (True, False))
-    return rate * transdata + _FUSED_PRICE * casts
+    launches = sum(before.format is not after.format for after, before in steps.items())
+    return rate * (transdata + _LAUNCH_BYTES * launches) + _FUSED_PRICE * casts
 
 
 def _traffic(op: Op, row: Row) -> float:

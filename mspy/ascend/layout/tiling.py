@@ -2,21 +2,25 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from mspy.ascend import kinds
 from mspy.ascend.graph import VIEW, DeviceGraph, Op, Shape, Tensor, joined_origins
 from mspy.ascend.rewrites import merge_views, reshape, view_op
 from mspy.ascend.views import View, swap_last_axes
 from mspy.device.formats import TILE
-from mspy.ir.dtypes import FLOATS
+from mspy.ir.dtypes import FLOATS, INT8, INT32, UINT8
 
 
 def favour_tiles(graph: DeviceGraph) -> DeviceGraph:
     for rule in (
         _pad_in_convolutions,
         _embed_by_columns,
+        _skip_bytes,
         _keep_reduced_dims,
         _multiply_in_batches,
         _stay_four_dimensional,
+        _list_pixels,
         _scale_before_views,
         _flag_transposes,
     ):
@@ -34,6 +38,7 @@ class _Rewriter:
     def __init__(self, graph: DeviceGraph) -> None:
         self.given, self.readers = graph.ops, graph.readers()
         self.producers: dict[Tensor, Op] = {}
+        self.stand_ins: dict[Tensor, Tensor] = {}  # What a rule has made, for other readers.
         self.ops: list[Op] = []
         self.changed = False
 
@@ -94,6 +99,28 @@ def _embed_by_columns(graph: _Rewriter, op: Op) -> bool:
     return True
 
 
+def _skip_bytes(graph: _Rewriter, op: Op) -> bool:
+    """A value that is quantised only to be widened again passes as int32, which has C0 = 16."""
+    narrowing = graph.producers.get(op.inputs[0]) if op.kind == "Cast" else None
+    if narrowing is None or narrowing.kind != "Cast" or narrowing.output.dtype not in (INT8, UINT8):
+        return False
+    clip, y = graph.producers.get(narrowing.inputs[0]), narrowing.output
+    if clip is None or clip.kind != "ClipByValue":
+        return False
+    limits = np.iinfo(y.dtype)
+    bounds = (x.data for x in clip.inputs[1:])
+    if not all(b is not None and ((limits.min <= b) & (b <= limits.max)).all() for b in bounds):
+        return False
+    if y not in graph.stand_ins:
+        wide = y.variant(dtype=INT32, model_dtype=INT32)
+        graph.stand_ins[y] = graph.add(narrowing.replace(outputs=[wide]))
+    if op.output.dtype == INT32:
+        graph.add(reshape(op, graph.stand_ins[y], op.output))
+    else:
+        graph.add(op.replace(inputs=[graph.stand_ins[y]], takes=[INT32]))
+    return True
+
+
 def _keep_reduced_dims(graph: _Rewriter, op: Op) -> bool:
     """A reduction can run on a blocked tensor only if it keeps the rank."""
     if op.kind not in kinds.REDUCTIONS or op.attrs["keep_dims"]:
@@ -142,6 +169,48 @@ def _stay_four_dimensional(graph: _Rewriter, op: Op) -> bool:
         attrs = attrs | {"axis": tuple(axis + (axis == 2) for axis in attrs["axis"])}
     graph.add_in_shape(op.replace(inputs=inputs, attrs=attrs), lifted(y))
     return True
+
+
+def _list_pixels(graph: _Rewriter, op: Op) -> bool:
+    """Work on the channels of [N, H, W, C] runs on [N, H * W, C].
+
+    In FRACTAL_NZ that has less padding, and where it has none, the bytes of an NC1HWC0 image.
+    """
+    y = op.output if op.outputs else None
+    if y is None or y.rank != 4:
+        return False
+    (n, height, width, _), attrs = y.shape, op.attrs
+    arrays = [x for x in op.inputs if x.shape[:-1] == y.shape[:-1]]
+    others = [x for x in op.inputs if x not in arrays]
+    if op.kind == "BatchMatMul":
+        fits = arrays == [op.inputs[0]] and others[0].rank == 2 and not attrs["transpose_x1"]
+    elif op.kind == "LayerNorm":
+        fits = attrs["begin_norm_axis"] == 3 and not any(map(graph.readers.get, op.outputs[1:]))
+        attrs = attrs | {"begin_norm_axis": 2, "begin_params_axis": 2}
+    else:
+        elementwise = op.kind in kinds.ELEMENTWISE and op.kind not in kinds.PER_CHANNEL
+        fits = elementwise and all(x.rank <= 1 for x in others)
+    if not fits or not any(_is_channels_last(graph, x) for x in arrays):
+        return False
+
+    def listed(x: Tensor) -> Shape:
+        return (n, height * width, x.shape[-1])
+
+    inputs = [graph.reshaped(x, listed(x), op) if x in arrays else x for x in op.inputs]
+    outputs = [each.variant(shape=listed(each)) for each in op.outputs]
+    graph.add(reshape(op, graph.add(op.replace(inputs=inputs, outputs=outputs, attrs=attrs)), y))
+    graph.stand_ins[y] = outputs[0]
+    return True
+
+
+def _is_channels_last(graph: _Rewriter, x: Tensor) -> bool:
+    """Whether `x` is an image with its channels moved last, or was computed from one as a list."""
+    op = graph.producers.get(x)
+    if x in graph.stand_ins or op is None or op.kind != VIEW:
+        return x in graph.stand_ins
+    n, height, width, channels = x.shape
+    image = (n, channels, height, width)
+    return op.inputs[0].shape == image and op.attrs["view"] == View.of(image, (0, 2, 3, 1))
 
 
 def _scale_before_views(graph: _Rewriter, op: Op) -> bool:

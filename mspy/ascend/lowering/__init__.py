@@ -7,11 +7,14 @@ from mspy.ascend.lowering import (  # noqa: F401
     elementwise,
     gathers,
     images,
+    integer_products,
     moves,
     normalisations,
     products,
     quantisation,
+    recurrent,
     reductions,
+    sampling,
 )
 from mspy.ascend.lowering.driver import CompileError, lower
 

@@ -69,6 +69,14 @@ def global_pool(b: Builder, op: Op, x: Tensor) -> Tensor:
     return reduced(b, kind, x, range(2, x.rank))
 
 
+@lowers(pooling.GlobalLpPool)
+def global_norm(b: Builder, op: pooling.GlobalLpPool, x: Tensor) -> Tensor:
+    with b.widened():
+        powers = b.apply("Pow", b.apply("Abs", x), op.p)
+        y = b.apply("Pow", reduced(b, "ReduceSum", powers, range(2, x.rank)), 1 / op.p)
+    return b.rounded(y)
+
+
 @lowers(resize.Resize)
 def resample(b: Builder, op: resize.Resize, x: Tensor, *settings: Tensor | None) -> Tensor:
     if op.crops:

@@ -85,6 +85,14 @@ def split(b: Builder, op: slicing.Split, x: Tensor, *sizes: Tensor | None) -> Se
     return b.emit_many("SplitV", [x], b.shapes, attrs)
 
 
+def unstack(b: Builder, x: Tensor) -> Sequence[Tensor]:
+    """The slices along axis 0, which keep that axis."""
+    count = x.shape[0]
+    if count == 1:
+        return [x]
+    return b.emit_many("Split", [x], [(1, *x.shape[1:])] * count, {"axis": 0, "output_num": count})
+
+
 @lowers(slicing.StridedSliceOnnx)
 def strided_slice(b: Builder, op: slicing.StridedSliceOnnx, x: Tensor, *settings: Tensor) -> Tensor:
     given: list[Any] = [setting and integers(setting, "range") for setting in settings]

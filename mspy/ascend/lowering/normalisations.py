@@ -10,7 +10,7 @@ from mspy.ascend.lowering.builder import Builder, finite
 from mspy.ascend.lowering.dispatch import composite, lowers
 from mspy.ascend.lowering.moves import broadcast, cut, pad_with_zeros
 from mspy.ascend.lowering.products import as_image
-from mspy.ascend.lowering.reductions import reduced
+from mspy.ascend.lowering.reductions import first_extreme, reduced
 from mspy.primitives import normalization, softmax
 from mspy.primitives.shape import Reshape
 
@@ -23,6 +23,17 @@ def exponential(b: Builder, op: softmax.AlongAxis, x: Tensor) -> Tensor:
     if len(axes) > 1:
         x = b.reshape(x, (*x.shape[: axes.start], math.prod(x.shape[axes.start :])))
     return b.reshape(b.emit(type(op).__name__, [x], x.shape, {"axis": (axes.start,)}), b.shape)
+
+
+@lowers(softmax.Hardmax)
+def hard_maximum(b: Builder, op: softmax.Hardmax, x: Tensor) -> Tensor:
+    axes = op.axes(x.rank)
+    before, length = math.prod(x.shape[: axes.start]), math.prod(x.shape[axes.start : axes.stop])
+    after = math.prod(x.shape[axes.stop :])
+    found = first_extreme(b, "Argmax", b.reshape(x, (before, length, after)), 1)
+    places = b.constant(np.arange(length).reshape(-1, 1), found.model_dtype)
+    hit = b.apply("Equal", b.reshape(found, (before, 1, after)), places)
+    return b.reshape(b.cast(hit, x.model_dtype), b.shape)
 
 
 @lowers(normalization.LayerNorm)

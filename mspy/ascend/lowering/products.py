@@ -12,7 +12,7 @@ from mspy.ascend.lowering.moves import pad_with_zeros, take
 from mspy.ascend.precision import Declined
 from mspy.ir import DType
 from mspy.ir.dtypes import FLOATS, INT8, INT32
-from mspy.primitives import convolution, products, quantization
+from mspy.primitives import convolution, products
 from mspy.primitives.windows import Slide
 
 
@@ -22,11 +22,11 @@ def matmul(b: Builder, op: products.MatMul, x: Tensor, y: Tensor) -> Tensor:
     if dtype not in FLOATS and dtype not in (INT8, INT32):
         raise Declined(f"the AI Core has no {dtype} product")
     shape, result = b.shape, INT32 if dtype == INT8 else dtype
-    product = _product(b, x, y, op.transpose_a, op.transpose_b, result)
-    return b.cast(b.reshape(product, shape), op.dst_type or result)
+    raw = product(b, x, y, op.transpose_a, op.transpose_b, result)
+    return b.cast(b.reshape(raw, shape), op.dst_type or result)
 
 
-def _product(b: Builder, x: Tensor, y: Tensor, flip_x: bool, flip_y: bool, dtype: DType) -> Tensor:
+def product(b: Builder, x: Tensor, y: Tensor, flip_x: bool, flip_y: bool, dtype: DType) -> Tensor:
     if x.rank == 1:
         x, flip_x = b.reshape(x, (1, x.size)), False
     if y.rank == 1:
@@ -44,41 +44,19 @@ def gemm(b: Builder, op: products.Gemm, x: Tensor, y: Tensor, c: Tensor | None =
     return decomposed(b, op, x, y, c)[0]
 
 
-@lowers(quantization.MatMulInteger)
-def integer_matmul(
-    b: Builder, op: quantization.MatMulInteger, x: Tensor, y: Tensor, *zeros: Tensor | None
-) -> Tensor:
-    if _suits_cube(x, y, zeros):
-        return b.reshape(_product(b, x, y, False, False, INT32), b.shape)
-    return decomposed(b, op, x, y, *zeros)[0]
-
-
-def _suits_cube(x: Tensor, y: Tensor, zeros: Sequence[Tensor | None]) -> bool:
-    shifted = any(zero and (zero.data is None or zero.data.any()) for zero in zeros)
-    return x.model_dtype == y.model_dtype == INT8 and not shifted
-
-
-@lowers(quantization.ConvInteger)
-def integer_conv(
-    b: Builder, op: quantization.ConvInteger, x: Tensor, weight: Tensor, *zeros: Tensor | None
-) -> Tensor:
-    if not _suits_cube(x, weight, zeros):
-        raise Declined("the cube convolves int8 without zero points", "quantise symmetrically")
-    return _convolved(b, op, [x, weight], INT32)
-
-
 @lowers(convolution.Conv)
 def conv(
     b: Builder, op: convolution.Conv, x: Tensor, weight: Tensor, bias: Tensor | None = None
 ) -> Tensor:
     require_floats(x)
-    return _convolved(b, op, [x, weight, bias] if bias else [x, weight], x.model_dtype)
+    return convolved(b, op, [x, weight, bias] if bias else [x, weight], x.model_dtype)
 
 
-def _convolved(b: Builder, op: convolution.Conv, inputs: list[Tensor], dtype: DType) -> Tensor:
+def convolved(b: Builder, op: convolution.Conv, inputs: list[Tensor], dtype: DType) -> Tensor:
     x, weight, *bias = inputs
     slides = op.slides(x.shape[2:], weight.shape[2:])
-    images, filters = b.shape[:2]
+    images, filters = x.shape[0], weight.shape[0]
+    result = (images, filters, *(slide.output for slide in slides))
     if len(slides) == 3:
         x = _depth_as_channels(b, x, slides[0])
         weight = b.reshape(weight, (filters, weight.shape[1] * slides[0].kernel, *weight.shape[3:]))
@@ -89,8 +67,8 @@ def _convolved(b: Builder, op: convolution.Conv, inputs: list[Tensor], dtype: DT
     shape = (x.shape[0], filters, rows.output, columns.output)
     y = b.emit("Conv2D", [x, weight, *bias], shape, _window(rows, columns, op.group), dtype)
     if len(slides) == 3:
-        return b.view(y, (images, slides[0].output, *shape[1:]), (0, 2, 1, 3, 4), b.shape)
-    return b.reshape(y, b.shape)
+        return b.view(y, (images, slides[0].output, *shape[1:]), (0, 2, 1, 3, 4), result)
+    return b.reshape(y, result)
 
 
 def _depth_as_channels(b: Builder, x: Tensor, depth: Slide) -> Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from mspy.ascend.graph import Tensor
 from mspy.ascend.lowering.builder import Builder, integers, require_floats
 from mspy.ascend.lowering.dispatch import composite, lowers
-from mspy.ascend.precision import Declined
+from mspy.ascend.lowering.moves import cut
 from mspy.ir.dtypes import BOOL, INT32
 from mspy.primitives import reduce
 
@@ -46,18 +46,25 @@ def log_sum_exp(b: Builder, op: reduce.Reduction, x: Tensor, axes: Tensor | None
 
 @lowers(reduce.ArgReduction)
 def arg_reduction(b: Builder, op: reduce.ArgReduction, x: Tensor) -> Tensor:
+    kind, axis = type(op).__name__, op.axis % x.rank
     if op.select_last_index:
-        raise Declined("its kernel finds the first extreme, not the last")
-    axis = op.axis % x.rank
-    if x.rank == 1:
-        x, axis = b.reshape(x, (1, x.size)), 1
-    shape = x.shape[:axis] + x.shape[axis + 1 :]
-    found = b.emit(type(op).__name__, [x], shape, {"axis": axis}, INT32)
+        last = x.shape[axis] - 1
+        backwards = cut(b, x, {axis: range(last, -1, -1)})
+        found = b.apply("Sub", last, first_extreme(b, kind, backwards, axis))
+    else:
+        found = first_extreme(b, kind, x, axis)
     return b.reshape(b.cast(found, op.output_type), b.shape)
 
 
-@lowers(reduce.CumSum)
-def running_sum(b: Builder, op: reduce.CumSum, x: Tensor, axis: Tensor) -> Tensor:
+def first_extreme(b: Builder, kind: str, x: Tensor, axis: int) -> Tensor:
+    """Its index as int32, with the axis dropped, unless that is the only one."""
+    if x.rank == 1:
+        x, axis = b.reshape(x, (1, x.size)), 1
+    return b.emit(kind, [x], x.shape[:axis] + x.shape[axis + 1 :], {"axis": axis}, INT32)
+
+
+@lowers(reduce.Cumulative)
+def scan(b: Builder, op: reduce.Cumulative, x: Tensor, axis: Tensor) -> Tensor:
     along = integers(axis, "axis")[0] % x.rank
     attrs = {"axis": along, "exclusive": op.exclusive, "reverse": op.reverse}
-    return b.emit("CumSum", [x], x.shape, attrs)
+    return b.emit(type(op).__name__, [x], x.shape, attrs)

@@ -1,0 +1,127 @@
+"""Products and convolutions of bytes. The cube takes int8, and knows no zero points.
+
+With x and w shifted into int8, and p and q their zero points shifted alike, the sum of
+(x - p)(w - q) is that of x w, less p times that of (w - q), less q times that of x.
+"""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from mspy.ascend.graph import Tensor
+from mspy.ascend.lowering.builder import Builder
+from mspy.ascend.lowering.dispatch import decomposed, lowers
+from mspy.ascend.lowering.moves import pad_with_zeros
+from mspy.ascend.lowering.products import convolved, product
+from mspy.ascend.precision import Declined
+from mspy.ir import Array
+from mspy.ir.dtypes import INT8, INT32, UINT8
+from mspy.primitives.quantization import ConvInteger, MatMulInteger
+
+_SHIFT = 128
+
+
+@lowers(MatMulInteger)
+def integer_matmul(
+    b: Builder,
+    op: MatMulInteger,
+    x: Tensor,
+    w: Tensor,
+    x_zero: Tensor | None = None,
+    w_zero: Tensor | None = None,
+) -> Tensor:
+    def multiply(left: Tensor, right: Tensor) -> Tensor:
+        return product(b, left, right, False, False, INT32)
+
+    if _is_centred(x, x_zero) and _is_centred(w, w_zero):
+        return b.reshape(multiply(x, w), b.shape)
+    if w.rank != 2 or not _is_correctable(w, x_zero, w_zero):
+        return decomposed(b, op, x, w, x_zero, w_zero)[0]  # In int32, on the vector unit.
+    weight, q = _signed_weight(w, w_zero, (-1,))
+    p = _signed_zero(b, x, x_zero)
+    ones = np.ones((len(weight), 1), INT8)
+    totals = weight.sum(0, INT32) - len(weight) * q
+    return b.reshape(_corrected(b, multiply, _signed(b, x), weight, ones, p, q, totals), b.shape)
+
+
+@lowers(ConvInteger)
+def integer_conv(
+    b: Builder,
+    op: ConvInteger,
+    x: Tensor,
+    w: Tensor,
+    x_zero: Tensor | None = None,
+    w_zero: Tensor | None = None,
+) -> Tensor:
+    if _is_centred(x, x_zero) and _is_centred(w, w_zero):
+        return convolved(b, op, [x, w], INT32)
+    if not _is_correctable(w, x_zero, w_zero):
+        raise Declined("it has zero points, and its weight is known only at run time")
+    weight, q = _signed_weight(w, w_zero, (-1, *[1] * (w.rank - 2)))
+    p, x = _signed_zero(b, x, x_zero), _signed(b, x)
+    slides = op.slides(x.shape[2:], w.shape[2:])
+    widths = [(0, 0), (0, 0), *((slide.before, max(slide.after, 0)) for slide in slides)]
+    if p and any(map(any, widths)):  # The padding stands for 0, so it must hold the zero point.
+        padded = pad_with_zeros(b, b.apply("Sub", b.cast(x, INT32), p), widths)
+        x, op = b.cast(b.apply("Add", padded, p), INT8), op.replace(pads=None, auto_pad="NOTSET")
+    ones = np.ones_like(weight if op.group > 1 else weight[:1])
+    totals = weight.reshape(len(weight), -1).sum(1, INT32).reshape(-1, *[1] * (w.rank - 2))
+    convolve = functools.partial(convolved, b, op, dtype=INT32)
+    return _corrected(
+        b, lambda *pair: convolve(list(pair)), x, weight, ones, p, q, totals - weight[0].size * q
+    )
+
+
+def _corrected(
+    b: Builder,
+    multiply: Callable[[Tensor, Tensor], Tensor],
+    x: Tensor,
+    weight: Array,
+    ones: Array,
+    p: Tensor | None,
+    q: Array,
+    totals: Array,
+) -> Tensor:
+    """A product with `ones` sums x over each window, and `totals` are the sums of w - q."""
+    y = multiply(x, b.constant(weight, INT8))
+    if p:
+        y = b.apply("Sub", y, b.apply("Mul", p, b.constant(totals, INT32)))
+    if q.any():
+        sums = multiply(x, b.constant(ones, INT8))
+        y = b.apply("Sub", y, b.apply("Mul", sums, b.constant(q, INT32)))
+    return y
+
+
+def _is_centred(x: Tensor, zero: Tensor | None) -> bool:
+    return x.model_dtype == INT8 and not (zero and (zero.data is None or zero.data.any()))
+
+
+def _is_correctable(w: Tensor, x_zero: Tensor | None, w_zero: Tensor | None) -> bool:
+    constant = all(x.data is not None for x in (w, w_zero) if x)
+    return constant and w.size > 0 and (x_zero is None or x_zero.size == 1)
+
+
+def _shift_of(x: Tensor) -> int:
+    return _SHIFT if x.model_dtype == UINT8 else 0
+
+
+def _signed(b: Builder, x: Tensor) -> Tensor:
+    return b.cast(b.apply("Sub", b.cast(x, INT32), _SHIFT), INT8) if _shift_of(x) else x
+
+
+def _signed_zero(b: Builder, x: Tensor, zero: Tensor | None) -> Tensor | None:
+    """The shifted zero point as an int32 scalar, unless it is 0."""
+    if zero and zero.data is None:
+        wide = b.cast(b.reshape(zero, ()), INT32)
+        return b.apply("Sub", wide, _SHIFT) if _shift_of(x) else wide
+    point = (zero.data.item() if zero and zero.data is not None else 0) - _shift_of(x)
+    return b.constant(point, INT32) if point else None
+
+
+def _signed_weight(w: Tensor, zero: Tensor | None, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """The shifted weight, and its zero points in a shape that broadcasts against the result."""
+    assert w.data is not None
+    points = zero.data if zero and zero.data is not None else np.zeros(1)
+    weight = (w.data ^ UINT8.type(_SHIFT)).view(INT8) if _shift_of(w) else w.data
+    return weight, points.astype(INT32).reshape(shape) - _shift_of(w)
