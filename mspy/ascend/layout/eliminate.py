@@ -108,6 +108,5 @@ class Problem:
     def _fix(self, variable: int) -> None:
         for scope, table in self._take(variable):
             axis = scope.index(variable)
-            self._insert(
-                scope[:axis] + scope[axis + 1 :], table.take(self._fallbacks[variable], axis)
-            )
+            fixed = np.asarray(table.take(self._fallbacks[variable], axis))
+            self._insert(scope[:axis] + scope[axis + 1 :], fixed)
