@@ -107,7 +107,8 @@ class Diagnosis:
             reading.underflowed or 0 < reading.magnitude < FLOAT16_LEAST_NORMAL
         ):
             code, verb = "fp16-underflow", f"underflows {dtype}"
-            cause = f"{reading.underflowed:,} values become 0, and those below 6.1e-05 lose digits"
+            vanished = f", and {reading.underflowed:,} become 0" if reading.underflowed else ""
+            cause = f"values below {number(FLOAT16_LEAST_NORMAL)} lose digits{vanished}"
             helpers = [user for y in node.outputs for user in y.users]
         elif error < self.marks.max_distance / _JUMP:
             code, verb = "fp16-rounding", f"starts a chain of {dtype} roundings that adds up"

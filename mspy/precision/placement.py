@@ -8,9 +8,11 @@ from mspy.ascend.graph import HOST, VIEW, Op, Tensor
 from mspy.ir import DType, Graph, Node
 from mspy.ir.dtypes import FLOATS
 from mspy.primitives.cast import Cast, CastLike
+from mspy.primitives.shape import BlockShuffle, Reshaping, Transpose
 
 # "folded" nodes ran at compile time, and "free" ones were dropped or only move elements.
 Place = Literal["core", "aicpu", "folded", "free"]
+_VIEWS = (BlockShuffle, Reshaping, Transpose)
 
 
 class Placement:
@@ -44,8 +46,14 @@ class Placement:
     def origins(self, op: Op) -> list[Node]:
         """The nodes that an operator computes. A move or an inserted conversion has none."""
         nodes = [node for name in op.origins for node in self._named.get(name, ())]
-        inserted = op.kind == "Cast" and not any(isinstance(n.op, Cast | CastLike) for n in nodes)
+        inserted = op.kind == "Cast" and not any(
+            node.name == op.name or isinstance(node.op, Cast | CastLike) for node in nodes
+        )
         return [] if inserted or op.kind in (VIEW, "TransData") else nodes
+
+    def passes_on(self, node: Node) -> bool:
+        """Whether its result can stay float32 though it is not kept, as its neighbours decide."""
+        return self.places[node] != "core" or isinstance(node.op, _VIEWS)
 
     def answerable(self, op: Op) -> Iterator[Node]:
         """The nodes that answer for what an operator does to values.

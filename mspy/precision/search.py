@@ -21,6 +21,7 @@ _NOTABLE_ERROR: Final = 0.005  # Ten times what rounding to float16 does.
 
 Unit = tuple[Node, ...]  # Nodes that one kernel computes, and so are kept together.
 Kept = frozenset[Unit]
+Step = Callable[[Node], Iterable[Node]]
 
 
 class Search:
@@ -45,10 +46,12 @@ class Search:
                 for node in unit
                 for value in (*filter(None, node.inputs), *node.outputs)
             )
-            if lowered and wide:
+            if lowered and wide and not all(map(placement.passes_on, unit)):
                 self._unit_of.update(dict.fromkeys(unit, unit))
                 if op.kind in kinds.CUBE:
                     self._cube.add(unit)
+        self._from_inputs = self._joined((n for x in graph.inputs for n in x.users), _users)
+        self._to_outputs = self._joined((y.producer for y in graph.outputs), _producers)
 
     def run(self) -> list[str] | None:
         """The names to keep, or None if even keeping all does not pass."""
@@ -71,17 +74,12 @@ class Search:
     def names(self, kept: Kept) -> list[str]:
         """The nodes of the units, and those between them, which must not round either."""
         nodes = {node for unit in kept for node in unit}
-        after = self._reach(nodes, _users)
-        before = self._reach(nodes, _producers)
+        after, before = self._reach(nodes, _users), self._reach(nodes, _producers)
+        between = after & (before | self._to_outputs) | before & self._from_inputs
         for node in after | before:
-            reading, place = self._readings[node], self._placement.places[node]
-            starts = node in before and (place == "folded" or not any(_producers(node)))
-            ends = node in after and any(value.is_output for value in node.outputs)
-            strained = not FLOAT16_LEAST_NORMAL <= (reading.magnitude or 1) <= FLOAT16_MAX
-            between = node in after and node in before
-            if _is_wide(node.output.type) and (
-                between or strained or (place != "folded" and (starts or ends))
-            ):
+            magnitude = self._readings[node].magnitude or 1
+            strained = not FLOAT16_LEAST_NORMAL <= magnitude <= FLOAT16_MAX
+            if _is_wide(node.output.type) and (node in between or strained):
                 nodes.add(node)
         return list(dict.fromkeys(node.name for node in sorted(nodes, key=self._order.__getitem__)))
 
@@ -128,19 +126,22 @@ class Search:
     def _units(self, nodes: Iterable[Node]) -> Kept:
         return frozenset(self._unit_of[node] for node in nodes if node in self._unit_of)
 
-    def _reach(self, nodes: Iterable[Node], step: Callable[[Node], Iterable[Node]]) -> set[Node]:
-        """The nodes that compute nothing on the device, and lead from these in one direction."""
+    def _reach(self, nodes: Iterable[Node], step: Step) -> set[Node]:
+        """The nodes that only pass values on, and lead from these in one direction."""
         found, pending = set[Node](), list(nodes)
         while pending:
             for other in step(pending.pop()):
-                if other not in found and self._placement.places[other] in ("free", "folded"):
+                if other not in found and self._placement.passes_on(other):
                     found.add(other)
                     pending.append(other)
         return found
 
-    def _neighbours(
-        self, nodes: Collection[Node], step: Callable[[Node], Iterable[Node]]
-    ) -> set[Node]:
+    def _joined(self, ends: Iterable[Node | None], step: Step) -> set[Node]:
+        """The nodes that pass values on from the graph's inputs, or to its outputs."""
+        found = {node for node in ends if node and self._placement.passes_on(node)}
+        return found | self._reach(found, step)
+
+    def _neighbours(self, nodes: Collection[Node], step: Step) -> set[Node]:
         return {other for node in (*nodes, *self._reach(nodes, step)) for other in step(node)}
 
     def _groups(self, kept: Kept) -> list[set[Unit]]:

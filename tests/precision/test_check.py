@@ -19,6 +19,10 @@ CANCELLATION = """[first] a = Abs(x)  [raise] b = Add(a, huge)  [lower] c = Sub(
 MASK = """[far] m = Greater(x, half)  [mask] w = Where(m, lowest, x)  [softmax] y = Softmax(w)"""
 THROUGH_NO_OPS = """[scale] a = Mul(x, big)  [square] b = Mul(a, a)  [cast] c = Cast<to = 1>(b)
     [there] d = Reshape(c, flat)  [back] e = Reshape(d, back)  [root] y = Sqrt(e)"""
+THROUGH_MOVES = """[scale] a = Mul(x, big)  [square] b = Mul(a, a)  [turn] c = Transpose(b)
+    [root] d = Sqrt(c)  [shrink] e = Div(d, big)  [back] y = Transpose(e)"""
+WITHIN_A_COMPOSITE = """[scale] a = Mul(x, big)  [shift] b = Softplus(a)  [square] c = Mul(b, b)
+    [smooth] d = Softplus(c)  [root] y = Sqrt(d)"""
 
 
 def model_of(body):
@@ -32,6 +36,8 @@ def model_of(body):
         (UNDERFLOW, "fp16-underflow", "square", ["square", "root"]),
         (CANCELLATION, "fp16-cancellation", "lower", ["raise", "lower"]),
         (THROUGH_NO_OPS, "fp16-overflow", "square", ["square", "cast", "there", "back", "root"]),
+        (THROUGH_MOVES, "fp16-overflow", "square", ["square", "turn", "root"]),
+        (WITHIN_A_COMPOSITE, "fp16-overflow", "square", ["square", "smooth", "root"]),
     ],
 )
 @pytest.mark.parametrize("chip", ["Ascend310P3", "Ascend910B2"])
