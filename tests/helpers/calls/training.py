@@ -1,11 +1,14 @@
-"""The gradients of a training step."""
+"""The gradients of a training step, and MindSpore's transfers."""
 
 import numpy as np
 from helpers.calls import Call, floats, ints
 
-from mspy.primitives import gradients
+from mspy.primitives import gradients, transfers
 
 CALLS = [
+    Call(transfers.MemCpyAsync(), floats(2, 4)),
+    Call(transfers.TransData(dst_format="NC1HWC0"), floats(2, 4, 2, 2)),
+    Call(transfers.GpuConvertToDynamicShape(), floats(2, 4)),
     Call(gradients.ReluGrad(), floats(2, 4), floats(2, 4)),
     Call(
         gradients.MaxPoolGrad(kernel_shape=(3, 3), strides=(2, 2), auto_pad="SAME_UPPER"),

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mspy.formats.mindir.calls import call, result_type, scalars, writes
+from mspy.formats.mindir.rules.shapes import stretched
 from mspy.ir import UNKNOWN, Expr, TensorType, Value, dims
 from mspy.ir.dtypes import FLOAT32, FLOATS, INT64
 from mspy.primitives import gradients, normalization, pooling, reduce, softmax
@@ -40,8 +41,8 @@ def matmul(op: MatMul, a: Value, b: Value) -> Any:
     if a.rank > b.rank == 2 and not op.transpose_a:
         rows = reshape(a, (dims.product(a.shape[:-1]), a.shape[-1]))
         return reshape(op(rows, b), kind.shape)
-    if a.rank != b.rank:
-        return op(*(reshape(x, (*[1] * (kind.rank - x.rank), *x.shape)) for x in (a, b)))
+    # Its CPU kernel accepts batch dims that broadcast, and then reads past the smaller operand.
+    a, b = (stretched(x, (*kind.shape[:-2], *x.shape[-2:])) for x in (a, b))
     return call("MatMul" if a.rank == 2 else "BatchMatMul", a, b, *flags)
 
 

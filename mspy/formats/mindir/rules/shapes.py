@@ -19,6 +19,7 @@ from mspy.formats.mindir.encoding import type_id
 from mspy.ir import Dim, Value, dims
 from mspy.ir.dtypes import FLOAT64, FLOATS, INT64
 from mspy.primitives import generate, indexing, shape, slicing
+from mspy.primitives.logic import Select
 from mspy.primitives.mindspore import elementwise as spelled
 from mspy.primitives.mindspore.indexing import slice_axis
 from mspy.primitives.mindspore.shapes import arange
@@ -74,12 +75,24 @@ def transpose(op: shape.Transpose, x: Value) -> Any:
 
 @writes(shape.BroadcastTo)
 def broadcast(op: Op, x: Value, sizes: Value) -> Any:
-    wanted = result_type().shape
     try:
-        return x if x.shape == wanted else call("BroadcastTo", x, scalars(wanted))
+        return stretched(x, result_type().shape)
     except UnsupportedError:  # Either side may turn out to be the one that is stretched.
-        ones = generate.ConstantOfShape(value=np.ones(1, bool))(sizes)
-        return spelled.select(ones, x, x)
+        ones = generate.ConstantOfShape(value=np.ones(1, x.dtype))(sizes)
+        return spelled.mul(x, ones)
+
+
+def stretched(x: Value, wanted: tuple[Dim, ...]) -> Any:
+    if x.shape == wanted:
+        return x
+    return call("BroadcastTo", x, scalars(wanted), gives=x.tensor.with_shape(wanted))
+
+
+@writes(Select)
+def select(op: Op, *inputs: Value) -> Any:
+    """MindSpore's CPU kernel broadcasts only a lone element rightly."""
+    wanted = result_type().shape
+    return call("Select", *(stretched(x, wanted) for x in inputs))
 
 
 @writes(generate.ConstantOfShape)
@@ -124,6 +137,11 @@ def strided_slice(
             first, length = slicing.slice_extent(x.shape[axis], *cut)
             end = (first or 0) + (length - 1) * cut[2] + (1 if cut[2] > 0 else -1)
             cuts[axis] = (first, -_FAR if end == -1 else end, cut[2]) if length else (0, 0, 1)
+    # MindSpore's CPU kernel overlooks a reversal if the slice shortens just one other axis.
+    backward = [a for a, (_, _, step) in cuts.items() if not (isinstance(step, int) and step > 0)]
+    for axis in backward:
+        sizes = [result_type().shape[a] if a == axis else n for a, n in enumerate(x.shape)]
+        x = _sliced(x, {axis: cuts.pop(axis)}, x.tensor.with_shape(sizes))
     return _sliced(x, cuts, result_type())
 
 
