@@ -5,7 +5,6 @@ from typing import Any, Final
 import numpy as np
 
 from mspy.ascend.graph import ND, Tensor
-from mspy.ascend.memory import aligned
 from mspy.device import to_device
 from mspy.emulator.plan import aligned_bytes
 from mspy.ir.dtypes import FLOATS, Array
@@ -13,8 +12,6 @@ from mspy.passes.weights import release_pages
 from mspy.support.limits import require_memory
 
 _SAMPLES: Final = 16
-# NumPy asks for huge pages for an array this large, which saves most of the cost of touching it.
-_SLAB_BYTES: Final = 2**24
 
 
 class Weights:
@@ -22,7 +19,6 @@ class Weights:
 
     def __init__(self) -> None:
         self._known: dict[tuple[Any, ...], list[tuple[Array, Array]]] = {}
-        self._slab, self._total = aligned_bytes(0), 0
 
     def converted(self, tensor: Tensor, saturates: bool) -> Array:
         """The constant's bytes on the device. Equal constants give the very same array."""
@@ -34,22 +30,8 @@ class Weights:
         for source, stored in similar:
             if _equal(source, data):
                 return stored
-        stored = self._allocate(tensor)
-        _convert(data, tensor, saturates, stored)
-        similar.append((data, stored))
-        return stored
-
-    def _allocate(self, tensor: Tensor) -> Array:
-        """Small weights share slabs, once there are enough of them to fill one."""
-        nbytes = tensor.nbytes
-        self._total += nbytes
-        if nbytes > len(self._slab):
-            require_memory(nbytes, f"the constant `{tensor.name}`")
-            if self._total < _SLAB_BYTES or nbytes >= _SLAB_BYTES // 4:
-                return aligned_bytes(nbytes)
-            self._slab = aligned_bytes(_SLAB_BYTES)
-        stored, self._slab = self._slab[:nbytes], self._slab[aligned(nbytes) :]
-        return stored
+        similar.append((data, _convert(data, tensor, saturates)))
+        return similar[-1][1]
 
 
 def _equal(first: Array, second: Array) -> bool:
@@ -59,11 +41,14 @@ def _equal(first: Array, second: Array) -> bool:
     return np.array_equal(first.view(bits), second.view(bits))
 
 
-def _convert(data: Array, tensor: Tensor, saturates: bool, stored: Array) -> None:
+def _convert(data: Array, tensor: Tensor, saturates: bool) -> Array:
     """A finite value that is too large becomes the largest one, on every chip."""
     clamp = tensor.dtype in FLOATS and tensor.dtype.itemsize < data.dtype.itemsize
     if clamp and not saturates and not (finite := np.isfinite(data)).all():
         clamped = to_device(data, ND, dtype=tensor.dtype, saturate=True)
         data, clamp = np.where(finite, clamped, to_device(data, ND, dtype=tensor.dtype)), False
+    require_memory(tensor.nbytes, f"the constant `{tensor.name}`")
+    stored = aligned_bytes(tensor.nbytes)
     to_device(data, tensor.format, tensor.groups, saturate=clamp, out=stored.view(tensor.dtype))
     release_pages(data)
+    return stored
