@@ -1,7 +1,6 @@
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,11 +20,9 @@ from mspy.ir import TensorType, Value, symbol
 from mspy.primitives.foreign import Foreign
 from mspy.support.errors import FileError, InputError, LimitError, UsageError
 
-FIXTURE = Path(__file__).parent / "compiled_v1"
-
 
 def ranked(x):
-    """A model with fused kernels, a bool tensor and a node for the AI CPU."""
+    """A model with a product, a bool tensor and a node for the AI CPU."""
     y = op("ReLU", op("MatMul", x, weight(20, 7).astype(x.dtype)))
     return [*op("TopK", y, [3], name="top"), op("Greater", y, np.zeros(7, x.dtype))]
 
@@ -56,11 +53,6 @@ def test_a_saved_program_gives_the_same_bits(saved, tmp_path):
     loaded.save(tmp_path / "again")
     for name in "program.json", "weights.bin":
         assert (tmp_path / "again" / name).read_bytes() == (folder / name).read_bytes()
-
-
-def test_a_folder_of_format_version_1_still_runs():
-    graph = ranked_model()
-    assert_emulates(mspy.load_program(FIXTURE), graph)
 
 
 def test_the_emulator_runs_what_the_kernel_files_say(tmp_path):

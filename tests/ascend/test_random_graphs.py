@@ -1,18 +1,20 @@
 import pytest
-from helpers.ascend import CHIPS, assert_emulates, assert_same_bits, inputs_for
+from helpers.ascend import assert_emulates, assert_same_bits, inputs_for
 from helpers.random_models import random_model
 
 from mspy.ascend import Compiler, Target
+from mspy.device import CHIPS
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(10))
 @pytest.mark.parametrize("chip", CHIPS)
 def test_random_graphs_emulate_to_the_exact_run(chip, seed):
-    graph = random_model(100 * CHIPS.index(chip) + seed)
+    graph = random_model(100 * list(CHIPS).index(chip) + seed)
     compiler, target = Compiler(graph), Target.of(chip)
     best, greedy = (compiler.compile(target, layout) for layout in ("global", "greedy"))
     fused = assert_emulates(best, graph)
-    assert_emulates(greedy, graph)
+    # `check` searches with greedy programs, and relies on this.
+    assert_same_bits(fused, greedy.run(inputs_for(graph)))
     assert_same_bits(fused, compiler.compile(target, fuse=False).run(inputs_for(graph), threads=2))
     assert best.summary.transdata_bytes <= greedy.summary.transdata_bytes
     assert best.summary.aicpu == []

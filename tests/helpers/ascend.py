@@ -7,8 +7,6 @@ from mspy.ir import Graph, TensorType, Value
 from mspy.primitives.build import Builder, current_builder
 from mspy.primitives.registry import operator_named
 
-CHIPS = ["Ascend310", "Ascend310P3", "Ascend910A", "Ascend910B2"]
-
 
 def op(kind, /, *inputs, name=None, **attributes):
     """Add a node to the graph that is being built, and give its output or outputs."""

@@ -71,6 +71,19 @@ class Grower:
         w = self.weight(filters, channels // group, *[k] * axes)
         return op("Conv", x, w, self.weight(filters), group=group, **window)
 
+    def grow_channels_last(self, x):
+        if x.rank != 4:
+            return None
+        y = self.grow_unary(self.grow_dense(self.grow_norm(op("Transpose", x, perm=(0, 2, 3, 1)))))
+        return self.pick([y, op("Transpose", y, perm=(0, 3, 1, 2))])
+
+    def grow_recurrent(self, x):
+        if x.rank != 3 or x.shape[0] > 5:
+            return None
+        (kind, gates), hidden = self.pick([("RNN", 1), ("GRU", 3), ("LSTM", 4)]), self.pick(SIZES)
+        w, r = (self.weight(1, gates * hidden, n, scale=n**-0.5) for n in (x.shape[2], hidden))
+        return op(kind, x, w, r)
+
     def grow_pool(self, x):
         if x.rank not in (3, 4):
             return None
