@@ -10,7 +10,18 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from mspy.frontend import control, indexing, layers, products, reductions, shaping, state, ufuncs
+from mspy.frontend import (
+    control,
+    indexing,
+    layers,
+    numerics,
+    products,
+    reductions,
+    shaping,
+    state,
+    statistics,
+    ufuncs,
+)
 from mspy.frontend.control import cond, fori_loop, while_loop
 from mspy.frontend.custom import register
 from mspy.frontend.named import Primitive, as_class, as_function
@@ -26,6 +37,7 @@ _SYNONYMS = {
     "abs": "absolute",
     "amax": "max",
     "amin": "min",
+    "array": "asarray",
     "atan2": "arctan2",
     "avg_pool2d": "avg_pool",
     "batch_matmul": "matmul",
@@ -78,9 +90,10 @@ def _snake_case(name: str) -> str:
 
 
 _FUNCTIONS = dict(ufuncs.UFUNCS)
-for _module in control, indexing, layers, products, reductions, shaping, state, ufuncs:
+_MODULES = control, indexing, layers, numerics, products, reductions, shaping, state, statistics
+for _module in *_MODULES, ufuncs:
     _FUNCTIONS |= _own_functions(_module)
-for _helper in "as_dims", "sliced":
+for _helper in "as_dims", "as_rows", "inexact", "numbered", "scattered", "sliced":
     del _FUNCTIONS[_helper]
 _FUNCTIONS |= {name: _FUNCTIONS[usual] for name, usual in _SYNONYMS.items()}
 _BY_LETTERS = {_letters(name): function for name, function in _FUNCTIONS.items()}

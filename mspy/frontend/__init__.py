@@ -1,7 +1,7 @@
 """Graphs from Python: tracing, vmap, and building node by node."""
 
 # These fill the table of NumPy's functions that tracers consult.
-from mspy.frontend import indexing, products, reductions, state, ufuncs  # noqa: F401
+from mspy.frontend import numerics, state, statistics  # noqa: F401
 from mspy.frontend.graphviz import to_dot
 from mspy.frontend.mapping import vmap
 from mspy.frontend.named import GraphBuilder

@@ -53,7 +53,8 @@ def cond(
     for branch in first, second:
         branch.graph.inputs = list(map(branch.capture, captures))
     op = If(then_branch=first.graph, else_branch=second.graph)
-    return tree.build(map(outer.wrap, op.multi(condition, *captures)))
+    chosen = zip(op.multi(condition, *captures), ours, theirs, strict=False)
+    return tree.build(Tracer(outer, y, is_weak(a) and is_weak(b)) for y, a, b in chosen)
 
 
 def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], init: Any) -> Any:

@@ -1,14 +1,15 @@
 """NumPy's indexing: ints, slices, None, Ellipsis, integer arrays and masks."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from mspy.frontend import shaping
-from mspy.frontend.promotion import converted
+from mspy.frontend.promotion import converted, promoted
 from mspy.frontend.recording import Tensor, bind, implements, tensor
 from mspy.frontend.shaping import END
-from mspy.frontend.tracer import Traceable
+from mspy.frontend.tracer import IMPLEMENTED, Traceable, writable
 from mspy.frontend.ufuncs import clip, where
 from mspy.ir import Dim, Expr, dims
 from mspy.ir.dtypes import BOOL, INT32, INT64, INTEGERS
@@ -32,7 +33,8 @@ def nonzero(x: Any) -> tuple[Tensor, ...]:
 def _as_index(entry: Any) -> Any:
     if entry is None or entry is Ellipsis or isinstance(entry, slice):
         return entry
-    index = np.zeros(0, INT64) if isinstance(entry, list) and not entry else tensor(entry)
+    empty = isinstance(entry, list | tuple | range) and not entry
+    index = np.zeros(0, INT64) if empty else tensor(entry)
     if index.dtype not in INTEGERS and (index.dtype != BOOL or not index.ndim):
         raise BadIndex(f"an index is {index.dtype}", hint="use integers, slices or a mask")
     return index
@@ -133,17 +135,105 @@ def setitem(x: Any, index: Any, value: Any) -> Tensor:
     if _is_tensor(index) and index.dtype == BOOL and not value.ndim:  # No shape depends on it.
         mask = shaping.expand_dims(index, range(index.ndim, x.ndim))
         return where(shaping.broadcast_to(mask, x.shape), value, x)
-    places = getitem(shaping.reshape(shaping.arange(x.size), x.shape), index)
+    return scattered(x, getitem(numbered(x), index), value)
+
+
+def numbered(x: Tensor) -> Tensor:
+    """Each element's place in the flattened array."""
+    return shaping.reshape(shaping.arange(x.size), x.shape)
+
+
+def scattered(x: Tensor, places: Tensor, value: Any, reduction: str = "none") -> Tensor:
+    value = converted(value, x.dtype)
     value = shaping.squeeze(value, range(value.ndim - places.ndim))
     updates = shaping.ravel(shaping.broadcast_to(value, places.shape))
-    flat = bind(TensorScatterUpdate(), shaping.ravel(x), shaping.ravel(places)[:, None], updates)
-    return shaping.reshape(flat, x.shape)
+    column, scatter = shaping.reshape(places, (-1, 1)), TensorScatterUpdate(reduction=reduction)
+    return shaping.reshape(bind(scatter, shaping.ravel(x), column, updates), x.shape)
+
+
+def _at(reduction: str, sign: int = 1) -> Any:
+    def update(x: Any, index: Any, value: Any) -> None:
+        places, value = getitem(numbered(writable(x)), index), converted(value, x.dtype)
+        x.overwrite(scattered(x, places, value if sign > 0 else -value, reduction))
+
+    return update
+
+
+IMPLEMENTED["add.at"], IMPLEMENTED["subtract.at"] = _at("add"), _at("add", -1)
+IMPLEMENTED["multiply.at"] = _at("mul")
+IMPLEMENTED["maximum.at"], IMPLEMENTED["minimum.at"] = _at("max"), _at("min")
+
+
+@implements(np.put_along_axis)
+def _put_along_axis(x: Any, indices: Any, values: Any, axis: int | None) -> None:
+    x.overwrite(scattered(x, take_along_axis(numbered(writable(x)), indices, axis), values))
+
+
+@implements(np.fill_diagonal)
+def _fill_diagonal(x: Any, val: Any) -> None:
+    places = shaping.arange(functools.reduce(dims.minimum, x.shape))
+    x[(places,) * x.ndim] = val
+
+
+@implements(np.copyto)
+def _copyto(dst: Any, src: Any, *, where: Any = True) -> None:
+    source = converted(src, dst.dtype)
+    writable(dst).overwrite(shaping.broadcast_to(np.where(where, source, dst), dst.shape))
+
+
+@implements(np.compress)
+def compress(condition: Any, x: Any, axis: int | None = None) -> Tensor:
+    return take(x, np.nonzero(tensor(condition))[0], axis)
+
+
+@implements(np.delete)
+def delete(x: Any, obj: Any, axis: int | None = None) -> Tensor:
+    x = shaping.ravel(x) if axis is None else tensor(x)
+    length = x.shape[axis or 0]
+    if isinstance(obj, Traceable) and not obj.ndim:
+        places = shaping.arange(length - 1)
+        return take(x, places + (places >= obj % length), axis)
+    return take(x, np.delete(np.arange(length), obj), axis)
+
+
+@implements(np.insert)
+def insert(x: Any, obj: Any, values: Any, axis: int | None = None) -> Tensor:
+    x = shaping.moveaxis(shaping.ravel(x) if axis is None else x, axis or 0, 0)
+    values = converted(values, x.dtype)
+    values = shaping.expand_dims(values, range(x.ndim - values.ndim))
+    values = shaping.moveaxis(values, axis or 0, 0) if np.ndim(obj) else values
+    count = np.size(obj) if np.size(obj) > 1 else len(values)
+    joined = shaping.concatenate([x, shaping.broadcast_to(values, (count, *x.shape[1:]))])
+    order = np.insert(np.arange(len(x)), obj, len(x) + np.arange(count))
+    return shaping.moveaxis(take(joined, order, 0), 0, axis or 0)
+
+
+@implements(np.choose)
+def choose(indices: Any, choices: Any) -> Tensor:
+    indices, *options = shaping.broadcast_arrays(indices, *promoted(*choices))
+    return take_along_axis(shaping.stack(options), shaping.expand_dims(indices, 0), 0)[0]
+
+
+@implements(np.lib.stride_tricks.sliding_window_view)
+def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Tensor:
+    x = tensor(x)
+    axes = [
+        axis_index(a, x.ndim) for a in (range(x.ndim) if axis is None else shaping.as_dims(axis))
+    ]
+    for width, along in zip(shaping.as_dims(window_shape), axes, strict=True):
+        if dims.known_less(x.shape[along], width):
+            raise UsageError(f"a window of {width} does not fit an axis of {x.shape[along]}")
+        places = shaping.arange(x.shape[along] - width + 1)[:, None] + np.arange(width)
+        x = shaping.moveaxis(take(x, places, along), along + 1, -1)
+    return x
 
 
 @implements(np.take)
 def take(x: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Tensor:
     x = shaping.ravel(x) if axis is None else tensor(x)
     length, indices = x.shape[axis_index(axis or 0, x.ndim)], _as_index(indices)
+    if mode not in ("raise", "wrap", "clip"):
+        raise UsageError(f"the mode is {mode!r}", hint="use raise, wrap or clip")
     if mode != "raise":
         indices = indices % length if mode == "wrap" else clip(indices, 0, length - 1)
     return bind(Gather(axis=axis or 0), x, _positions(indices, length))

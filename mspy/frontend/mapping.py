@@ -1,14 +1,14 @@
 """vmap: a function or a graph of one sample becomes one of many."""
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, overload
+from itertools import chain, compress, count
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from mspy.frontend.recording import Trace, active_trace, as_array, tensor
-from mspy.frontend.tracer import Parameter, Tracer
+from mspy.frontend.recording import Trace, active_trace, as_array, same_bits, tensor
+from mspy.frontend.tracer import Parameter, Tracer, UnknownValue
 from mspy.frontend.tracing import argument_paths, finish
 from mspy.frontend.trees import LEAF, Tree, flatten, leaves_like
 from mspy.ir import Dim, Expr, Graph, TensorType, Value, dims, run_graph, symbol
@@ -17,7 +17,7 @@ from mspy.passes.interpreter import owned
 from mspy.primitives.batching import Batched
 from mspy.primitives.build import Builder
 from mspy.primitives.vectorize import vectorize, warning_once
-from mspy.support.errors import UsageError
+from mspy.support.errors import UnsupportedError, UsageError
 
 _CACHED_SIGNATURES = 64
 
@@ -56,7 +56,7 @@ def fresh_symbol(graph: Graph) -> Expr:
     """`batch`, unless the graph has a dim of that name already."""
     shapes = (x.shape for x in graph.inputs if isinstance(x.type, TensorType) and x.type.ranked)
     taken = {leaf.text for shape in shapes for dim in shape for leaf in dims.leaves(dim)}
-    names = itertools.chain(["batch"], (f"batch_{n}" for n in itertools.count(1)))
+    names = chain(["batch"], (f"batch_{n}" for n in count(1)))
     return symbol(next(name for name in names if name not in taken))
 
 
@@ -107,11 +107,8 @@ def _map_graph(sample: Graph, in_axes: Any, out_axes: Any, size: Dim | None) -> 
     axes = _axes_by_name(in_axes, [x.name for x in sample.inputs], "in_axes")
     if size is None and any(axis is not None for axis in axes):
         size = fresh_symbol(sample)
-    size, graph, arguments = (
-        _require_size(size),
-        Graph(sample.name, sample.opset, sample.source),
-        [],
-    )
+    size = _require_size(size)
+    graph, arguments = Graph(sample.name, sample.opset, sample.source), []
     for x, axis in zip(sample.inputs, axes, strict=True):
         graph.inputs.append(twin := x.clone())
         if axis is not None:
@@ -135,12 +132,23 @@ def _label(path: Sequence[Any]) -> str:
     return f"{path[0]}{''.join(f'[{key!r}]' for key in path[1:])}"
 
 
+class _Recorded(NamedTuple):
+    graph: Graph
+    nesting: Tree
+    constants: dict[Value, Any]
+
+    def run(self, arrays: list[Any]) -> Any:
+        with np.errstate(all="ignore"):
+            results = run_graph(self.graph, arrays, constants=self.constants)
+        return self.nesting.build(owned(results, [*arrays, *self.constants.values()]))
+
+
 class _Mapped:
     """In a trace it adds nodes. On arrays it runs a graph, traced once per signature."""
 
     def __init__(self, fn: Callable[..., Any], in_axes: Any, out_axes: Any, size: Any) -> None:
         self.fn, self.in_axes, self.out_axes, self.size = fn, in_axes, out_axes, size
-        self.graphs: dict[Any, tuple[Graph, Tree]] = {}
+        self.graphs: dict[Any, _Recorded] = {}
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else functools.partial(self, instance)
@@ -149,41 +157,50 @@ class _Mapped:
         leaves, tree = flatten((args, kwargs))
         if (outer := active_trace()) is not None:
             return self.stage(outer, leaves, tree)
-        arrays = [as_array(x) for x in leaves if _is_array(x)]
+        leaves = [as_array(x) if hasattr(x, "__array_interface__") else x for x in leaves]
         signature = (tree, *map(_signature, leaves))
+        traced = list(map(_is_array, leaves))
         if (entry := self.graphs.get(signature)) is None:
-            entry = self.record(leaves, tree)
+            try:
+                entry = self.record(leaves, tree, traced)
+            except (UnknownValue, UnsupportedError):
+                # The function may need the elements of a shared array. No such graph is kept.
+                mapped = [axis is not None for axis in self.axes(tree)]
+                if traced == mapped:
+                    raise
+                traced = [a and b for a, b in zip(traced, mapped, strict=True)]
+                return self.record(leaves, tree, traced).run(list(compress(leaves, traced)))
             if len(self.graphs) >= _CACHED_SIGNATURES:
                 self.graphs.pop(next(iter(self.graphs)), None)
             self.graphs[signature] = entry
-        graph, nesting = entry
-        with np.errstate(all="ignore"):
-            results = run_graph(graph, arrays)
-        return nesting.build(owned(results, [*arrays, *(x.constant for x in graph.constants)]))
+        return entry.run(list(compress(leaves, traced)))
 
-    def record(self, leaves: list[Any], tree: Tree) -> tuple[Graph, Tree]:
+    def record(self, leaves: list[Any], tree: Tree, traced: list[bool]) -> _Recorded:
         with Trace(graph := Graph("vmap")) as trace:
             given = [
-                trace.wrap(graph.add_input("", TensorType(as_array(x).dtype, x.shape)))
-                if _is_array(x)
-                else x
-                for x in leaves
+                trace.wrap(graph.add_input("", TensorType(x.dtype, x.shape))) if on else x
+                for x, on in zip(leaves, traced, strict=True)
             ]
             results, nesting = flatten(self.stage(trace, given, tree))
         finish(graph, list(map(trace.lift, results)), map(str, range(len(results))))
         prune(graph)
-        return graph, nesting
+        # Arrays that the function closes over are read in place, unless it changed them itself.
+        live = {id(copy): x for x, copy in trace.snapshots.values() if same_bits(x, copy)}
+        constants = {x: live.get(id(x.constant), x.constant) for x in graph.constants}
+        return _Recorded(graph, nesting, constants)
 
-    def stage(self, outer: Trace, leaves: list[Any], tree: Tree) -> Any:
+    def axes(self, tree: Tree) -> list[Any]:
         positional, keywords = tree.children
         axes = leaves_like(positional, self.in_axes, "in_axes", prefix=True)
-        axes += leaves_like(keywords, 0, "in_axes", prefix=True)
+        return axes + leaves_like(keywords, 0, "in_axes", prefix=True)
+
+    def stage(self, outer: Trace, leaves: list[Any], tree: Tree) -> Any:
         names = list(map(_label, argument_paths(self.fn, tree)))
         sample, size, origin = Trace(Graph("sample"), outer), self.size, "axis_size is"
         arguments, given = [], []
-        for x, axis, name in zip(leaves, axes, names, strict=True):
+        for x, axis, name in zip(leaves, self.axes(tree), names, strict=True):
             if axis is None:  # The function captures it, if it is a tracer.
-                given.append(Tracer(x.owner, x.value, x.weak) if isinstance(x, Tracer) else x)
+                given.append(x.detached() if isinstance(x, Tracer) else x)
                 continue
             if not _is_array(x) and not isinstance(x, Tracer | Parameter):
                 raise UsageError(

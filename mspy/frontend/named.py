@@ -110,6 +110,7 @@ def _emit(name: str, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> An
     """One primitive, on values. It is MindSpore's, unless only mspy's has one of the attributes."""
     from mspy.primitives import mindspore
     from mspy.primitives.graph_kernel import graph_kernel_form
+    from mspy.primitives.mindspore.terms import loaded
 
     inputs = list(map(_setting, inputs))
     attributes = {key: _setting(value) for key, value in attributes.items()}
@@ -119,8 +120,8 @@ def _emit(name: str, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> An
     if declared is not None:
         theirs = inspect.signature(spelling.rule).parameters if spelling else ()
         if spelling is None or any(k in declared.defaults and k not in theirs for k in attributes):
-            loaded = inputs if not declared.tensors_only else map(mindspore.terms.loaded, inputs)
-            return mindspore.emit_declared(name, list(loaded), attributes)
+            given = list(map(loaded, inputs)) if declared.tensors_only else inputs
+            return mindspore.emit_declared(name, given, attributes)
     return mindspore.emit(name, inputs, attributes)
 
 
@@ -182,8 +183,8 @@ class GraphBuilder:
         if any(x.name == name for x in self._trace.graph.inputs):
             raise UsageError(f"two inputs are called `{name}`", hint="rename one of them")
         if not isinstance(dtype, Type):
-            sizes = shape and [symbol(dim) if isinstance(dim, str) else dim for dim in shape]
-            dtype = TensorType(as_dtype(dtype), sizes, format)
+            sizes = [symbol(dim) if isinstance(dim, str) else dim for dim in shape or ()]
+            dtype = TensorType(as_dtype(dtype), None if shape is None else sizes, format)
         return self._trace.graph.add_input(name, dtype)
 
     def constant(self, data: Any, name: str = "") -> Value:

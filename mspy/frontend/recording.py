@@ -21,6 +21,9 @@ from mspy.support.errors import UnsupportedError, UsageError
 Tensor: TypeAlias = Any  # A tracer in a trace, an array outside one.
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# Keywords of NumPy's that say how an array is stored or checked, and not what it holds.
+_MEMORY_OPTIONS = {"casting", "copy", "device", "like", "order", "overwrite_input", "subok"}
+
 _active: ContextVar[Trace | None] = ContextVar("trace", default=None)
 active_trace = _active.get
 
@@ -35,8 +38,10 @@ class Trace(Builder):
         self._constants: dict[int, Value] = {}
         self._refs: dict[state.Cell, Value] = {}
         self._entries: list[Any] = []
+        # By id, the caller's arrays and their copies, which later writes to them do not reach.
+        self.snapshots: dict[int, tuple[Array, Array]] = {}
         if parent is not None:
-            self._name_counts = parent._name_counts
+            self._name_counts, self.snapshots = parent._name_counts, parent.snapshots
 
     def __enter__(self) -> Self:
         self._entries.append(_active.set(self))
@@ -62,6 +67,7 @@ class Trace(Builder):
         if isinstance(operand, Parameter):
             return state.Load()(self.ref(operand))
         if isinstance(operand, np.ndarray):
+            operand = self._frozen(operand)
             if id(operand) not in self._constants:
                 self._constants[id(operand)] = Value.of(operand)
             return self._constants[id(operand)]
@@ -72,6 +78,16 @@ class Trace(Builder):
                 raise
             with self.parent:
                 return self.capture(self.parent.lift(operand))
+
+    def _frozen(self, array: Array) -> Array:
+        if not array.flags.writeable:
+            return array
+        _, copy = self.snapshots.get(id(array), (None, None))
+        if copy is None or not same_bits(array, copy):
+            copy = array.copy("K")
+            copy.flags.writeable = False
+            self.snapshots[id(array)] = array, copy
+        return copy
 
     def capture(self, outer: Value) -> Value:
         if outer.constant is not None:
@@ -106,6 +122,9 @@ class _Eager(Trace):
     def __exit__(self, *_: object) -> None:
         Builder.__exit__(self)
 
+    def _frozen(self, array: Array) -> Array:
+        return array
+
     def _result(self, value: Value | None) -> Any:
         return None if value is None else self._results.get(value, value.constant)
 
@@ -122,6 +141,11 @@ class _Eager(Trace):
     def wrap(self, value: Value) -> Tensor:
         result = self._result(value)
         return result.array if isinstance(result, state.Cell) else result
+
+
+def same_bits(a: Array, b: Array) -> bool:
+    bits = np.dtype(f"u{a.itemsize}") if a.dtype.kind in "fV" and a.itemsize <= 8 else a.dtype
+    return a.dtype == b.dtype and np.array_equal(a.view(bits), b.view(bits))
 
 
 def current_trace() -> Trace:
@@ -183,17 +207,20 @@ def _holds_tracers(x: Any) -> bool:
 
 
 def weakened(x: Tensor, weak: bool = True) -> Tensor:
-    return Tracer(x.owner, x.value, weak) if isinstance(x, Tracer) else x
+    return Tracer(*x.current(), weak) if isinstance(x, Tracer) else x
 
 
 def implements(*originals: Any) -> Callable[[Function], Function]:
     """Makes a function the stand-in for NumPy's. Arguments that it lacks give a clear error."""
 
     def register(function: Function) -> Function:
+        code = function.__code__
+        idle = _MEMORY_OPTIONS - set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+
         @functools.wraps(function)
         def checked(*args: Any, **kwargs: Any) -> Any:
-            if kwargs.get("out", ...) is None:
-                del kwargs["out"]
+            for name in idle & kwargs.keys():
+                del kwargs[name]
             try:
                 return function(*args, **kwargs)
             except TypeError:

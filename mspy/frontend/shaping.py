@@ -9,6 +9,7 @@ import numpy as np
 from mspy.frontend.promotion import as_dtype, converted, promoted
 from mspy.frontend.recording import Tensor, active_trace, bind, implements, staged, tensor
 from mspy.frontend.tracer import IMPLEMENTED, Tracer
+from mspy.frontend.trees import flatten
 from mspy.ir import Dim, Expr, dims
 from mspy.ir.dtypes import FLOAT64, INT64
 from mspy.primitives import shape as sh
@@ -23,7 +24,7 @@ END = 2**63 - 1  # A slice bound beyond any axis. Its negative is before any.
 
 def as_dims(given: Any) -> tuple[Any, ...]:
     """One size or axis, or several, as a tuple of ints and symbolic dims."""
-    several = isinstance(given, Sequence) or getattr(given, "ndim", 0)
+    several = isinstance(given, Sequence) or np.ndim(given) > 0
     return tuple(
         d if isinstance(d, Expr) else d.__index__() for d in (given if several else [given])
     )
@@ -33,9 +34,11 @@ for _name in ("shape", "ndim", "dtype"):
     IMPLEMENTED[getattr(np, _name)] = lambda x, name=_name: getattr(x, name)
 IMPLEMENTED[np.size] = lambda x, axis=None: x.size if axis is None else x.shape[axis]
 IMPLEMENTED[np.result_type] = lambda *xs: np.result_type(*(getattr(x, "dtype", x) for x in xs))
+IMPLEMENTED[np.iscomplexobj] = lambda x: x.dtype.kind == "c"
+IMPLEMENTED[np.isrealobj] = lambda x: x.dtype.kind != "c"
 
 
-@implements(np.asarray, np.array)
+@implements(np.asarray, np.array, np.asanyarray, np.ascontiguousarray)
 def asarray(x: Any, dtype: Any = None) -> Tensor:
     """In a trace this gives a tracer, also of a constant, so that tracers can index it."""
     x = tensor(x)
@@ -43,7 +46,7 @@ def asarray(x: Any, dtype: Any = None) -> Tensor:
 
 
 @implements(np.copy)
-def copy(x: Any) -> Tensor:
+def copy(x: Any, order: str = "K") -> Tensor:
     return asarray(x) if active_trace() else tensor(x).copy()
 
 
@@ -85,6 +88,11 @@ def ones_like(x: Any, dtype: Any = None, *, shape: Any = None) -> Tensor:
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
     result = bind(Range(), *promoted(*((0, start) if stop is None else (start, stop)), step))
     return result if dtype is None else converted(result, as_dtype(dtype))
+
+
+@implements(np.eye, np.identity)
+def eye(N: Any, M: Any = None, k: int = 0, dtype: Any = FLOAT64) -> Tensor:
+    return converted(arange(N)[:, None] + k == arange(N if M is None else M), as_dtype(dtype))
 
 
 @implements(np.reshape)
@@ -158,6 +166,11 @@ def atleast_2d(x: Any) -> Tensor:
     return _at_least(x, 2)
 
 
+@implements(np.atleast_3d)
+def atleast_3d(x: Any) -> Tensor:
+    return expand_dims(x := atleast_2d(x), range(x.ndim, 3))
+
+
 @implements(np.broadcast_to)
 def broadcast_to(x: Any, shape: Any) -> Tensor:
     x, shape = tensor(x), as_dims(shape)
@@ -197,14 +210,33 @@ def stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Tensor:
 
 
 @implements(np.vstack)
-def vstack(arrays: Any) -> Tensor:
-    return concatenate(map(atleast_2d, arrays))
+def vstack(arrays: Any, *, dtype: Any = None) -> Tensor:
+    return concatenate(map(atleast_2d, arrays), dtype=dtype)
 
 
 @implements(np.hstack)
-def hstack(arrays: Any) -> Tensor:
+def hstack(arrays: Any, *, dtype: Any = None) -> Tensor:
     parts = list(map(atleast_1d, arrays))
-    return concatenate(parts, int(parts[0].ndim > 1))
+    return concatenate(parts, int(parts[0].ndim > 1), dtype=dtype)
+
+
+@implements(np.dstack)
+def dstack(arrays: Any) -> Tensor:
+    return concatenate(map(atleast_3d, arrays), 2)
+
+
+@implements(np.block)
+def block(arrays: Any) -> Tensor:
+    def depth(part: Any) -> int:
+        return 1 + depth(part[0]) if isinstance(part, list) else 0
+
+    def joined(part: Any) -> Tensor:
+        if not isinstance(part, list):
+            return _at_least(part, rank)
+        return concatenate(map(joined, part), -depth(part))
+
+    rank = max(depth(arrays), *map(np.ndim, flatten(arrays)[0]))
+    return joined(arrays)
 
 
 @implements(np.column_stack)
@@ -241,10 +273,11 @@ def split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
 
 
 IMPLEMENTED[np.vsplit] = lambda x, sections: split(x, sections, 0)
+IMPLEMENTED[np.dsplit] = lambda x, sections: split(x, sections, 2)
 IMPLEMENTED[np.hsplit] = lambda x, sections: split(x, sections, int(x.ndim > 1))
 
 
-@implements(getattr(np, "unstack", None))  # NumPy 2.1 brought it.
+@implements(np.unstack)
 def unstack(x: Any, axis: int = 0) -> tuple[Tensor, ...]:
     x = tensor(x)
     return tuple(bind(Gather(axis=axis), x, index) for index in range(x.shape[axis]))
@@ -253,7 +286,8 @@ def unstack(x: Any, axis: int = 0) -> tuple[Tensor, ...]:
 @implements(np.flip)
 def flip(x: Any, axis: Any = None) -> Tensor:
     x = tensor(x)
-    axes = as_dims(range(x.ndim) if axis is None else axis)
+    if not (axes := as_dims(range(x.ndim) if axis is None else axis)):
+        return asarray(x)
     return bind(StridedSliceOnnx(), x, [-1] * len(axes), [-END] * len(axes), axes, [-1] * len(axes))
 
 
@@ -261,11 +295,21 @@ IMPLEMENTED[np.flipud] = lambda x: flip(x, 0)
 IMPLEMENTED[np.fliplr] = lambda x: flip(x, 1)
 
 
+@implements(np.rot90)
+def rot90(x: Any, k: int = 1, axes: Any = (0, 1)) -> Tensor:
+    if k % 2 == 0:
+        return flip(x, axes if k % 4 else ())
+    return swapaxes(flip(x, axes[k % 4 == 1]), *axes)
+
+
 @implements(np.roll)
 def roll(x: Any, shift: Any, axis: Any = None) -> Tensor:
     x = asarray(x)
     if axis is None:
         return reshape(roll(ravel(x), shift, 0), x.shape)
+    if isinstance(shift, Tracer) and not shift.ndim:
+        length = x.shape[axis_index(axis, x.ndim)]
+        return bind(Gather(axis=axis), x, (arange(length) - shift) % length)
     for steps, along in np.broadcast(as_dims(shift), as_dims(axis)):
         cut = -int(steps) % (x.shape[along] or 1)
         x = concatenate([sliced(x, int(along), cut), sliced(x, int(along), 0, cut)], along)
@@ -293,24 +337,43 @@ def repeat(x: Any, repeats: Any, axis: int | None = None) -> Tensor:
 @implements(np.pad)
 def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Tensor:
     x = tensor(x)
-    if mode not in ("constant", "edge", "reflect", "wrap") or np.ndim(constant_values):
+    if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
         raise UnsupportedError(
-            f"padding in the mode `{mode}`, or with several values, cannot be traced",
-            hint="use constant with one value, edge, reflect or wrap",
+            f"padding in the mode `{mode}` cannot be traced",
+            hint="use constant, edge, reflect, symmetric or wrap",
         )
-    widths = as_dims(np.broadcast_to(np.array(pad_width, object), (x.ndim, 2)).T.ravel())
+    pairs = np.broadcast_to(np.array(pad_width, object), (x.ndim, 2))
+    if any(dims.known_less(width, 0) for width in as_dims(pairs.ravel())):
+        raise UsageError(f"the widths {pad_width} include a negative one", hint="crop by slicing")
+    if mode == "symmetric":
+        for axis, pair in enumerate(pairs):
+            x = bind(
+                Gather(axis=axis), x, np.pad(np.arange(x.shape[axis]), as_dims(pair), "symmetric")
+            )
+        return x
     fill = converted(constant_values, x.dtype) if mode == "constant" else None
-    return bind(Pad(mode=mode), x, widths, fill)
+    if fill is None or not fill.ndim:
+        return bind(Pad(mode=mode), x, as_dims(pairs.T.ravel()), fill)
+    fills = broadcast_to(fill, pairs.shape)
+    for axis, side in np.ndindex(pairs.shape):
+        widths = [0] * (2 * x.ndim)
+        widths[side * x.ndim + axis] = pairs[axis, side]
+        x = bind(Pad(), x, as_dims(widths), tensor(fills[axis, side]))
+    return x
+
+
+def _as_matrices(x: Any) -> Tensor:
+    return broadcast_to(x, x.shape * 2) if (x := tensor(x)).ndim == 1 else x
 
 
 @implements(np.triu)
 def triu(x: Any, k: Any = 0) -> Tensor:
-    return bind(Trilu(), tensor(x), converted(k, INT64))
+    return bind(Trilu(), _as_matrices(x), converted(k, INT64))
 
 
 @implements(np.tril)
 def tril(x: Any, k: Any = 0) -> Tensor:
-    return bind(Trilu(upper=False), tensor(x), converted(k, INT64))
+    return bind(Trilu(upper=False), _as_matrices(x), converted(k, INT64))
 
 
 @implements(np.diagonal)
@@ -320,6 +383,10 @@ def diagonal(x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     length = dims.maximum(dims.minimum(rows - top, columns - left), 0)
     places = arange(length) * (columns + 1) + (top * columns + left)
     return bind(Gather(axis=-1), reshape(x, (*rest, rows * columns)), places)
+
+
+IMPLEMENTED[np.linalg.diagonal] = lambda x, *, offset=0: diagonal(x, offset, -2, -1)
+IMPLEMENTED[np.diagflat] = lambda x, k=0: diag(ravel(x), k)
 
 
 @implements(np.diag)

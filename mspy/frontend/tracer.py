@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mspy.frontend.views import VIEWING, View
 from mspy.ir import Array, Dim, DType, Shape, TensorType, Value
 from mspy.primitives.state import Cell
 from mspy.support.errors import UnsupportedError, UsageError
@@ -27,6 +28,12 @@ _REDUCTIONS: dict[tuple[str, str], Callable[..., Any]] = {
     ("add", "accumulate"): np.cumsum,
     ("multiply", "accumulate"): np.cumprod,
 }
+_METHODS = (
+    "all any argmax argmin argpartition argsort astype choose clip copy cumprod cumsum diagonal "
+    "dot max mean min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take "
+    "trace var"
+)
+_MAKE_A_TRACER = "make that array with mspy.ops.zeros, or with np.zeros_like of a tracer"
 _unnamed = itertools.count()
 
 
@@ -80,29 +87,41 @@ class Traceable(np.lib.mixins.NDArrayOperatorsMixin):
     T = property(_method(np.transpose))
     mT = property(_method(np.matrix_transpose))
 
-    all, any = _method(np.all), _method(np.any)
-    argmax, argmin, argsort = _method(np.argmax), _method(np.argmin), _method(np.argsort)
-    astype, copy = _method(np.astype), _method(np.copy)
-    clip, round = _method(np.clip), _method(np.round)
-    cumprod, cumsum = _method(np.cumprod), _method(np.cumsum)
-    diagonal, dot, trace = _method(np.diagonal), _method(np.dot), _method(np.trace)
-    flatten, ravel, squeeze = _method(np.ravel), _method(np.ravel), _method(np.squeeze)
-    max, min, prod, sum = _method(np.max), _method(np.min), _method(np.prod), _method(np.sum)
-    mean, std, var = _method(np.mean), _method(np.std), _method(np.var)
-    nonzero, repeat, take = _method(np.nonzero), _method(np.repeat), _method(np.take)
-    swapaxes = _method(np.swapaxes)
+    real, imag, flat = (property(_method(f)) for f in (np.real, np.imag, np.ravel))
+    conj = conjugate = _method(np.conjugate)
 
     def reshape(self, *shape: Any, **options: Any) -> Any:
-        return IMPLEMENTED[np.reshape](self, _varargs(shape), **options)
+        return _call(np.reshape, (self, _varargs(shape)), options)
 
     def transpose(self, *axes: Any) -> Any:
-        return IMPLEMENTED[np.transpose](self, _varargs(axes) if axes else None)
+        return _call(np.transpose, (self, _varargs(axes) if axes else None), {})
+
+    def flatten(self, order: str = "C") -> Any:
+        return IMPLEMENTED[np.ravel](self, order)
+
+    def compress(self, condition: Any, axis: int | None = None) -> Any:
+        return IMPLEMENTED[np.compress](condition, self, axis)
+
+    def view(self, dtype: Any = None) -> Any:
+        return self[...] if dtype is None else IMPLEMENTED["bitcast"](self, dtype)
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    def sort(self, *args: Any, **kwargs: Any) -> None:
+        self.overwrite(IMPLEMENTED[np.sort](self, *args, **kwargs))
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        rounded = IMPLEMENTED[np.round](self, ndigits or 0)
+        return rounded.astype(int) if ndigits is None else rounded
 
     def __getitem__(self, index: Any) -> Any:
-        return IMPLEMENTED["getitem"](self, index)
+        return _call("getitem", (self, index), {})
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        self.overwrite(IMPLEMENTED["setitem"](self, index, value))
+        window = value.window if isinstance(value, Tracer) else None
+        if window is None or not window.is_item(self, index):  # `x[i] += 1` has written already.
+            self.overwrite(IMPLEMENTED["setitem"](self, index, value))
 
     def __len__(self) -> int:
         if not self.shape or not isinstance(self.shape[0], int):
@@ -114,55 +133,119 @@ class Traceable(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         (out, *_), name = options.pop("out", (None,)), ufunc.__name__
-        if (name, method) in _REDUCTIONS:
-            result = _REDUCTIONS[name, method](*inputs, **{"axis": 0, **options})
+        if method == "__call__":
+            where = options.pop("where", True)
+            result = _call(ufunc, inputs, options)
+            if where is not True and out is not None:
+                result = np.where(where, result, out)
         elif method == "outer":
             result = ufunc(inputs[0][..., *[None] * np.ndim(inputs[1])], inputs[1], **options)
+        elif (name, method) in _REDUCTIONS:
+            result = _REDUCTIONS[name, method](*inputs, **{"axis": 0, **options})
         else:
-            suffix = "" if method == "__call__" else f".{method}"
-            result = _call(name + suffix, None if suffix else ufunc, inputs, options)
-        if isinstance(out, Traceable) and not out.weak:
-            if not np.can_cast(result.dtype, out.dtype, "same_kind") or result.ndim != out.ndim:
-                raise UsageError(f"{out.type} cannot take {result.type} in place", hint="use `=`")
-            out.overwrite(result.astype(out.dtype))
-            return out
-        if out is not None and out is not inputs[0]:  # `array += tracer` only rebinds the name.
-            raise UsageError(f"`out` of numpy.{name} is an array", hint="use the call's result")
-        return result
+            result = _call(f"{name}.{method}", inputs, options)
+        if out is not inputs[0] or isinstance(out, Parameter):
+            return _stored(result, out)
+        # `y += x` only rebinds the name where y is a scalar, or an array that cannot hold a tracer.
+        if not out.ndim:
+            return result
+        return _stored(result, out) if isinstance(out, Tracer) else _fitted(result, out)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return _call(function.__name__, function, args, kwargs)
+        out = kwargs.pop("out", None)
+        return _stored(_call(function, args, kwargs), out)
 
 
-def _call(name: str, function: Any, args: Any, kwargs: Any) -> Any:
+for _name in _METHODS.split():
+    setattr(Traceable, _name, _method(getattr(np, _name)))
+
+
+def _call(function: Any, args: Any, kwargs: Any) -> Any:
     if function not in IMPLEMENTED:
+        home = getattr(function, "__module__", None) or "numpy"
         raise UnsupportedError(
-            f"numpy.{name} cannot be traced",
+            f"{home}.{getattr(function, '__name__', function)} cannot be traced",
             hint="write it with mspy.ops, or make it an operator with mspy.ops.register",
         )
-    return IMPLEMENTED[function](*args, **kwargs)
+    stand_in = IMPLEMENTED[function]
+    result = stand_in(*args, **kwargs)
+    if type(result) is not Tracer:
+        return result
+    result = result.detached()  # A stand-in may have made views of its own.
+    if function in VIEWING and args and isinstance(args[0], Tracer) and result.ndim:
+        result.window = View.of(args[0], function, stand_in, args[1:], kwargs)
+    return result
+
+
+def _fitted(result: Any, out: Any) -> Any:
+    if not np.can_cast(result.dtype, out.dtype, "same_kind"):
+        raise UsageError(f"{out.dtype} cannot take {result.dtype} in place", hint="use `=`")
+    return np.broadcast_to(result.astype(out.dtype), out.shape)
+
+
+def _stored(result: Any, out: Any) -> Any:
+    if out is None:
+        return result
+    writable(out).overwrite(_fitted(result, out))
+    return out
+
+
+def writable(x: Any) -> Traceable:
+    if not isinstance(x, Traceable):
+        raise UsageError("a NumPy array cannot hold traced values", hint=_MAKE_A_TRACER)
+    return x
 
 
 class Tracer(Traceable):
-    """A value of the graph that is being recorded. No two tracers share memory."""
+    """A value of the graph that is being recorded. Writing to it swaps the value for a new one."""
 
     def __init__(self, owner: Trace, value: Value, weak: bool = False) -> None:
-        self.owner, self.value, self.weak = owner, value, weak
+        self.held, self.weak = (owner, value), weak
+        self.window: View | None = None
+
+    def current(self) -> tuple[Trace, Value]:
+        if self.window is not None and self.window.is_stale:
+            self.held = self.window.read().held
+        return self.held
+
+    @property
+    def owner(self) -> Trace:
+        return self.current()[0]
+
+    @property
+    def value(self) -> Value:
+        return self.current()[1]
 
     @property
     def type(self) -> TensorType:  # type: ignore[override]
-        return self.value.tensor
+        return self.held[1].tensor  # A write never changes it.
+
+    def detached(self, memo: Any = None) -> Tracer:
+        """The same value, which writes to this tracer or to its views no longer reach."""
+        return Tracer(*self.current(), self.weak)
+
+    __copy__ = __deepcopy__ = detached
 
     def overwrite(self, value: Tracer) -> None:
-        self.owner, self.value = value.owner, value.value
+        self.held = value.current()
+        if self.window is not None:
+            self.window.write(value)
 
     def _known(self, wanted: str, hint: str) -> Any:
-        if self.type.concrete is None or self.size != 1:
+        known = self.value.tensor.concrete
+        if known is None or self.size != 1:
             raise UnknownValue(f"a traced {self.type} has no {wanted} until it runs", hint=hint)
-        return self.type.concrete[0]
+        return known[0]
 
     def item(self) -> Any:
-        return self._known("value", "keep it as a tensor, and use `astype` to convert it")
+        hint = "keep it as a tensor, and use NumPy's functions on it in place of Python's"
+        return self._known("value", f"{hint}; to store it in an array, {_MAKE_A_TRACER}")
+
+    def tolist(self) -> Any:
+        return [row.tolist() for row in self] if self.ndim else self.item()
+
+    def __contains__(self, element: Any) -> bool:
+        return bool(np.any(self == element))
 
     def __bool__(self) -> bool:
         hint = "use mspy.ops.cond for `if`, mspy.ops.while_loop for `while`, or np.where"
@@ -211,6 +294,9 @@ class Parameter(Traceable):
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         return np.array(IMPLEMENTED[np.asarray](self), dtype, copy=copy)
+
+    def __float__(self) -> float:
+        return float(IMPLEMENTED[np.asarray](self))
 
     def __bool__(self) -> bool:
         return bool(IMPLEMENTED[np.asarray](self))

@@ -25,7 +25,7 @@ class Tree(NamedTuple):
             return dict(zip(self.keys, members, strict=True))
         if self.kind is type(None):
             return None
-        return self.kind(*members) if hasattr(self.kind, "_fields") else self.kind(members)
+        return getattr(self.kind, "_make", self.kind)(members)  # type: ignore[call-arg]
 
     def paths(self, *prefix: Any) -> Iterator[tuple[Any, ...]]:
         """The keys that lead to each leaf."""

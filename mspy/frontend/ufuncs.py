@@ -8,17 +8,20 @@ import numpy as np
 
 from mspy.frontend.promotion import as_dtype, converted, is_weak, kind_of, operand, promoted
 from mspy.frontend.recording import Tensor, bind, implements, staged, tensor, weakened
+from mspy.frontend.tracer import IMPLEMENTED
 from mspy.ir import Value
 from mspy.ir.dtypes import BOOL, FLOATS, INT64, UINT8
 from mspy.primitives import arithmetic as ar
 from mspy.primitives import logic as lg
 from mspy.primitives import unary as un
 from mspy.primitives.build import constant
-from mspy.primitives.cast import Cast
+from mspy.primitives.cast import BitCast, Cast
+from mspy.primitives.graph_kernel import Complex, Imag, Real
 from mspy.primitives.shape import Identity
 from mspy.support.errors import UsageError
 
 Formula = Callable[..., Any]
+_LN2 = math.log(2)
 _add, _sub, _mul, _div, _select = ar.Add(), ar.Sub(), ar.Mul(), ar.RealDiv(), lg.Select()
 
 
@@ -57,6 +60,19 @@ def _heaviside(x: Value, at_zero: Value) -> Value:
     return _select(lg.Equal()(x, constant(0, x.dtype)), at_zero, step)
 
 
+def _trunc(x: Value) -> Value:
+    return _select(_negative(x), un.Ceil()(x), un.Floor()(x))
+
+
+def _modf(x: Value) -> tuple[Value, Value]:
+    whole = _trunc(x)
+    return _select(lg.IsInf()(x), constant(0, x.dtype), _sub(x, whole)), whole
+
+
+def _conjugate(x: Value) -> Value:
+    return Complex()(Real()(x), un.Neg()(Imag()(x))) if x.dtype.kind == "c" else x
+
+
 def _skipping_nan(extreme: Formula) -> Formula:
     def formula(a: Value, b: Value) -> Value:
         if a.dtype not in FLOATS:
@@ -85,7 +101,7 @@ def _ordering(op: Formula) -> Formula:
 
 
 _FORMULAS: dict[str, Formula] = {
-    "absolute": un.Abs(),
+    "absolute": lambda x: _hypot(Real()(x), Imag()(x)) if x.dtype.kind == "c" else un.Abs()(x),
     "add": _add,
     "arccos": un.ACos(),
     "arccosh": un.Acosh(),
@@ -99,6 +115,7 @@ _FORMULAS: dict[str, Formula] = {
     "bitwise_xor": lg.BitwiseXor(),
     "cbrt": lambda x: _copysign(ar.Pow()(un.Abs()(x), constant(1 / 3, x.dtype)), x),
     "ceil": _of_floats(un.Ceil()),
+    "conjugate": _conjugate,
     "copysign": _copysign,
     "cos": un.Cos(),
     "cosh": un.Cosh(),
@@ -125,20 +142,23 @@ _FORMULAS: dict[str, Formula] = {
     "isfinite": lambda x: lg.LogicalNot()(_float_test(lg.IsNan())(_sub(x, x))),
     "isinf": _float_test(lg.IsInf()),
     "isnan": _float_test(lg.IsNan()),
+    "ldexp": lambda x, n: _mul(x, ar.Pow()(constant(2, x.dtype), n)),
     "left_shift": lg.BitShift(direction="LEFT"),
     "less": _ordering(lg.Less()),
     "less_equal": _ordering(lg.LessEqual()),
     "log": un.Log(),
     "log10": lambda x: _div(un.Log()(x), constant(math.log(10), x.dtype)),
     "log1p": un.Log1p(),
-    "log2": lambda x: _div(un.Log()(x), constant(math.log(2), x.dtype)),
+    "log2": lambda x: _div(un.Log()(x), constant(_LN2, x.dtype)),
     "logaddexp": _logaddexp,
+    "logaddexp2": lambda a, b: _times(_logaddexp(_times(a, _LN2), _times(b, _LN2)), 1 / _LN2),
     "logical_and": _logical(lg.LogicalAnd()),
     "logical_not": _logical(lg.LogicalNot()),
     "logical_or": _logical(lg.LogicalOr()),
     "logical_xor": _logical(lg.LogicalXor()),
     "maximum": ar.Maximum(),
     "minimum": ar.Minimum(),
+    "modf": _modf,
     "multiply": _mul,
     "negative": un.Neg(),
     "not_equal": lg.NotEqual(),
@@ -159,7 +179,7 @@ _FORMULAS: dict[str, Formula] = {
     "subtract": _sub,
     "tan": un.Tan(),
     "tanh": un.Tanh(),
-    "trunc": _of_floats(lambda x: _select(_negative(x), un.Ceil()(x), un.Floor()(x))),
+    "trunc": _of_floats(_trunc),
 }
 _ON_BOOLS: dict[str, Formula] = {
     **dict.fromkeys(("add", "bitwise_or", "fmax", "maximum"), lg.LogicalOr()),
@@ -186,7 +206,7 @@ def _stand_in(ufunc: np.ufunc) -> Callable[..., Tensor]:
             dtypes = ufunc.resolve_dtypes(kinds, signature=signature)
         except TypeError as error:
             raise UsageError(str(error), hint="convert an operand with `astype`") from None
-        common = np.result_type(*dtypes[: ufunc.nin])
+        common = dtypes[0] if name == "ldexp" else np.result_type(*dtypes[: ufunc.nin])
         if dtypes[-1] == BOOL and common.kind in "iu" and not all(_fits(x, common) for x in given):
             common = INT64  # NumPy compares with any Python int.
         formula = _ON_BOOLS.get(name, _FORMULAS[name]) if common == BOOL else _FORMULAS[name]
@@ -206,8 +226,40 @@ UFUNCS = {name: _stand_in(getattr(np, name)) for name in _FORMULAS}
 
 
 @implements(np.astype)
-def astype(x: Any, dtype: Any, *, copy: bool = True, device: Any = None) -> Tensor:
+def astype(x: Any, dtype: Any) -> Tensor:
     return converted(tensor(x), as_dtype(dtype))
+
+
+@implements("bitcast")
+def bitcast(x: Any, dtype: Any) -> Tensor:
+    return bind(BitCast(to=as_dtype(dtype)), tensor(x))
+
+
+@implements(np.real)
+def real(x: Any) -> Tensor:
+    return bind(Real(), x) if (x := tensor(x)).dtype.kind == "c" else x.copy()
+
+
+@implements(np.imag)
+def imag(x: Any) -> Tensor:
+    return bind(Imag(), x) if (x := tensor(x)).dtype.kind == "c" else np.zeros_like(x)
+
+
+@implements(np.angle)
+def angle(x: Any, deg: bool = False) -> Tensor:
+    radians = np.arctan2(imag(x), real(x))
+    return np.degrees(radians) if deg else radians
+
+
+@implements(np.sinc)
+def sinc(x: Any) -> Tensor:
+    turned = math.pi * tensor(x)
+    return where(turned == 0, 1, np.sin(turned) / turned)
+
+
+IMPLEMENTED[np.fix] = UFUNCS["trunc"]
+IMPLEMENTED[np.isposinf] = lambda x: np.isinf(x) & (x > 0)
+IMPLEMENTED[np.isneginf] = lambda x: np.isinf(x) & (x < 0)
 
 
 @implements(np.where)
@@ -225,9 +277,23 @@ def select_first(condlist: Any, choicelist: Any, default: Any = 0) -> Tensor:
     return result
 
 
+@implements(np.piecewise)
+def piecewise(x: Any, condlist: Any, funclist: Any) -> Tensor:
+    conditions = condlist if isinstance(condlist, list | tuple) else [condlist]
+    pieces = [converted(piece(x) if callable(piece) else piece, x.dtype) for piece in funclist]
+    result = pieces[-1] if len(pieces) > len(conditions) else np.zeros_like(x)
+    for condition, piece in zip(conditions, pieces, strict=False):
+        result = where(condition, piece, result)
+    return result
+
+
 @implements(np.clip)
 def clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     bounds = [min if a_min is None else a_min, max if a_max is None else a_max]
+    if (x := tensor(x)).dtype.kind in "iu":  # NumPy takes any Python int as a bound.
+        limits = np.iinfo(x.dtype)
+        bounds[0] = None if type(bounds[0]) is int and bounds[0] <= limits.min else bounds[0]
+        bounds[1] = None if type(bounds[1]) is int and bounds[1] >= limits.max else bounds[1]
     x, *given = promoted(x, *(bound for bound in bounds if bound is not None))
     low, high = (None if bound is None else given.pop(0) for bound in bounds)
     if all(bound is None or not bound.ndim for bound in (low, high)):

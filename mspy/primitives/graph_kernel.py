@@ -212,6 +212,27 @@ class Complex(Elementwise):
         return result
 
 
+class ComplexPart(Elementwise, family=True):
+    arity, dtypes = (1, 1), DTypeSet(COMPLEX64, COMPLEX128)
+    propagates = False
+
+    def checked_dtype(self, x: TensorType) -> DType:
+        return FLOAT32 if super().checked_dtype(x) == COMPLEX64 else FLOAT64
+
+    def result_dtype(self, x: Any) -> DType | None:
+        return self.checked_dtype(x) if isinstance(x, TensorType) else None
+
+
+class Real(ComplexPart):
+    def kernel(self, x: Array) -> Array:
+        return x.real
+
+
+class Imag(ComplexPart):
+    def kernel(self, x: Array) -> Array:
+        return x.imag
+
+
 def _position(name: str, x: Value, axes: Sequence[int], output_type: DType = INT32) -> Value:
     """Counts through all the `axes`, in row-major order."""
     gone = sorted(axis_indices(axes or range(x.rank), x.rank))
