@@ -3,7 +3,8 @@
     python benchmarks/batch.py [MODEL ...]
 
 A model is a name in the corpus, or an .onnx file with an .inputs.npz beside it. onnxruntime's
-results for the three samples, one at a time on the fixed model, are the reference.
+results for the three samples, one at a time on the fixed model, are the reference. Its
+optimiser fuses static and dynamic shapes differently, so the error is also given without it.
 """
 
 import argparse
@@ -20,6 +21,7 @@ from harness import MSPY, ONNX_MODELS, corpus, machine, print_table
 import mspy
 
 SAMPLES = 3
+LEVELS = onnxruntime.GraphOptimizationLevel
 # The default mode overflows on this model at any batch: docs/check.md tells that story.
 PRECISION_MODES = {"t5_encoder": "allow_fp32_to_fp16"}
 
@@ -42,8 +44,10 @@ def samples(first):
     return rows
 
 
-def in_onnxruntime(path, feeds):
-    session = onnxruntime.InferenceSession(path)
+def in_onnxruntime(path, feeds, level):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = level
+    session = onnxruntime.InferenceSession(path, options)
     return [session.run(None, feed) for feed in feeds]
 
 
@@ -58,13 +62,18 @@ def measure(path, folder, emulate):
 
     rows = samples(first)
     inputs = {name: np.concatenate([row[name] for row in rows]) for name in first}
-    expected = [np.concatenate(each) for each in zip(*in_onnxruntime(fixed, rows), strict=True)]
-    (actual,) = in_onnxruntime(freed, [inputs])
-    assert [y.shape for y in actual] == [y.shape for y in expected]
-    error = max(np.abs(a - b).max() for a, b in zip(actual, expected, strict=True))
+    errors = []
+    for level in LEVELS.ORT_ENABLE_ALL, LEVELS.ORT_DISABLE_ALL:
+        singles = in_onnxruntime(fixed, rows, level)
+        expected = [np.concatenate(each) for each in zip(*singles, strict=True)]
+        (actual,) = in_onnxruntime(freed, [inputs], level)
+        assert [y.shape for y in actual] == [y.shape for y in expected]
+        errors.append(max(np.abs(a - b).max() for a, b in zip(actual, expected, strict=True)))
+    peak = max(np.abs(y).max() for y in expected)
 
     before, after = len(mspy.load(fixed)), len(graph := mspy.load(freed))
-    row = [path.stem, before, after, f"{after / before:.3f}", general, f"{error:.1e}"]
+    row = [path.stem, before, after, f"{after / before:.3f}", general, f"{peak:.3g}"]
+    row += [f"{error:.1e}" for error in errors]
     if not emulate:
         return [*row, f"{seconds:.2f}", "", ""]
     program = mspy.compile(
@@ -86,7 +95,8 @@ def main():
     options = parser.parse_args()
     paths = [Path(m) if m.endswith(".onnx") else corpus(f"onnx/{m}.onnx") for m in options.models]
     print(machine())
-    header = ["Model", "Nodes at batch 1", "Batched", "Ratio", "General rule", "Largest error"]
+    header = ["Model", "Nodes at batch 1", "Batched", "Ratio", "General rule", "Largest value"]
+    header += ["Largest error", "With onnxruntime's optimiser off"]
     header += ["`mspy batch`, s", "AI CPU kernels", "Emulated, relative distance"]
     with tempfile.TemporaryDirectory() as folder:
         print_table(

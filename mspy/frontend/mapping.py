@@ -91,8 +91,8 @@ def _placed(results: Sequence[Batched], axes: Sequence[Any], names: Any, size: D
                 f"out_axes is None for `{name}`, which differs from sample to sample",
                 hint="give the axis on which to stack it",
             )
-        if axis is None or axis == 0 == y.axis:  # Its rank may be unknown.
-            outputs.append(y.value)
+        if axis is None or (type(axis) is int and axis == 0):  # Its rank may be unknown.
+            outputs.append(y.value if axis is None or y.axis == 0 else y.spread(size))
         else:
             outputs.append(y.spread(size, _axis(axis, y.rank + 1, "out_axes", name)))
     return outputs

@@ -386,7 +386,6 @@ def diagonal(x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
 
 
 IMPLEMENTED[np.linalg.diagonal] = lambda x, *, offset=0: diagonal(x, offset, -2, -1)
-IMPLEMENTED[np.diagflat] = lambda x, k=0: diag(ravel(x), k)
 
 
 @implements(np.diag)
@@ -396,3 +395,6 @@ def diag(x: Any, k: int = 0) -> Tensor:
     places, zero = arange(x.shape[0]), converted(0, x.dtype)
     square = np.where(places[:, None] == places, x, zero)
     return pad(square, [(max(-k, 0), max(k, 0)), (max(k, 0), max(-k, 0))]) if k else square
+
+
+IMPLEMENTED[np.diagflat] = lambda x, k=0: diag(ravel(x), k)

@@ -160,7 +160,7 @@ _FORMULAS: dict[str, Formula] = {
     "minimum": ar.Minimum(),
     "modf": _modf,
     "multiply": _mul,
-    "negative": un.Neg(),
+    "negative": lambda x: _sub(constant(0, x.dtype), x) if x.dtype.kind == "u" else un.Neg()(x),
     "not_equal": lg.NotEqual(),
     "positive": Identity(),
     "power": ar.Pow(),

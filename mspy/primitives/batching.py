@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from mspy.ir import Dim, ListType, Shape, TensorType, Type, Value
+from mspy.ir import UNKNOWN, Dim, ListType, OptionalType, Shape, TensorType, TupleType, Type, Value
 from mspy.primitives._shapes import axis_index
+
+_CONTAINERS = (ListType, OptionalType, TupleType)
 
 
 class NoBatchingRule(Exception):
@@ -15,7 +18,7 @@ class NoBatchingRule(Exception):
 class Batched(NamedTuple):
     """A value under vmap, with its mapped axis or None. `shape` and `rank` are one sample's.
 
-    A mapped sequence has the axis in front of each of its members.
+    A mapped sequence, tuple or optional has the axis in front of each tensor that it holds.
     """
 
     value: Value
@@ -41,13 +44,9 @@ class Batched(NamedTuple):
     def kind(self) -> Type | None:
         """One sample's type, be it a tensor's or not."""
         whole = self.value.type
-        if not self.mapped or not isinstance(whole, ListType):
-            return self.type if self.mapped else whole
-
-        def sample(member: Any) -> Any:
-            return member.with_shape(member.shape[1:]) if member.ranked else member
-
-        return ListType(sample(whole.element), whole.members and tuple(map(sample, whole.members)))
+        if not self.mapped:
+            return whole
+        return _sample(whole) if isinstance(whole, _CONTAINERS) else self.type
 
     @property
     def shared(self) -> Value:
@@ -79,9 +78,18 @@ class Batched(NamedTuple):
         """The same, but an unmapped value is broadcast along a new axis."""
         from mspy.primitives.sequence import spread_sequence
         from mspy.primitives.shape import BroadcastTo, ExpandDims
+        from mspy.primitives.tuples import MakeTuple, TupleGetItem
 
         if isinstance(self.value.type, ListType):
             return self.value if self.mapped else spread_sequence(self.value, size)
+        if isinstance(self.value.type, TupleType) and not self.mapped:
+            places = range(len(self.value.type.members))
+            members = (Batched(TupleGetItem()(self.value, at), None) for at in places)
+            return MakeTuple()(*(member.spread(size) for member in members))
+        if isinstance(self.value.type, _CONTAINERS) and self.mapped:
+            return self.value
+        if not self.mapped and not holds_tensors(self.value.type):
+            return self.value
         if self.mapped:
             return self.at(axis)
         axis = axis_index(axis, self.rank + 1)
@@ -98,9 +106,30 @@ class Batched(NamedTuple):
 
 def batch_size(*inputs: Batched | None) -> Dim:
     value, axis = next((x.value, x.axis) for x in inputs if x is not None and x.axis is not None)
-    kind = value.type.element if isinstance(value.type, ListType) else value.tensor
-    assert isinstance(kind, TensorType)
-    return kind.shape[axis]
+    return next(_tensors(value.type), value).shape[axis]
+
+
+def _tensors(kind: Type | None) -> Iterator[TensorType]:
+    if isinstance(kind, TensorType):
+        yield kind
+    elif isinstance(kind, _CONTAINERS):
+        for member in kind.members if isinstance(kind, TupleType) else [kind.element]:
+            yield from _tensors(member)
+
+
+def holds_tensors(kind: Type | None) -> bool:
+    """False for plain data, refs and monads, which are the same for all samples."""
+    return kind is UNKNOWN or next(_tensors(kind), None) is not None
+
+
+def _sample(kind: Any) -> Any:
+    if isinstance(kind, ListType):
+        return ListType(_sample(kind.element), kind.members and tuple(map(_sample, kind.members)))
+    if isinstance(kind, TupleType):
+        return TupleType(map(_sample, kind.members))
+    if isinstance(kind, OptionalType):
+        return OptionalType(_sample(kind.element))
+    return kind.with_shape(kind.shape[1:]) if isinstance(kind, TensorType) and kind.ranked else kind
 
 
 def shared(*inputs: Batched | None) -> list[Value | None]:

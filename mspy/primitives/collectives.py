@@ -12,8 +12,11 @@ from typing import Final, NamedTuple, Protocol
 import numpy as np
 
 from mspy.ir import Array, Dim, TensorType, dims
-from mspy.ir.dtypes import BOOLS, FLOATS, NATIVE, NUMBERS, REALS
+from mspy.ir.dtypes import BOOLS, FLOATS, INT64, NATIVE, NUMBERS, REALS
 from mspy.primitives._shapes import axis_index
+from mspy.primitives.arithmetic import Mul
+from mspy.primitives.batching import Batched, batch_size
+from mspy.primitives.cast import Cast
 from mspy.primitives.op import Op
 from mspy.primitives.operands import (
     integers,
@@ -23,6 +26,7 @@ from mspy.primitives.operands import (
     require_rank,
     widened,
 )
+from mspy.primitives.shape import reshape
 from mspy.support.errors import InputError, ModelError, UsageError
 
 
@@ -87,6 +91,12 @@ class Collective(Op, family=True):
     @property
     def effectful(self) -> bool:
         return True  # The other ranks wait for this one, whether or not it needs the result.
+
+    def batch(self, x: Batched) -> Batched:
+        """All samples travel at once. Ranks must agree on which values are mapped."""
+        named = {"axis", "split_dim", "concat_dim"} & self.defaults.keys()
+        shifted = {name: axis_index(getattr(self, name), x.rank) + 1 for name in named}
+        return Batched(self.replace(**shifted)(x.at(0)), 0)
 
     def carried(self, x: TensorType) -> TensorType:
         if self.stride < 1 or (self.rank_size is not None and self.rank_size < 1):
@@ -248,6 +258,13 @@ class AllSwap(Collective):
         width = x.shape[1]
         most = dims.bounds(sum(received) // width)[1] if width != 0 else 0
         return TensorType(x.dtype, (dims.unknown(1, most) if most >= 1 else 0, width))
+
+    def batch(self, x: Batched, *sizes: Batched) -> Batched:
+        """Each element becomes a run of one for every sample."""
+        size, (rows, width) = batch_size(x, *sizes), x.shape
+        counts = [Mul()(Cast(to=INT64)(each.shared), size) for each in sizes]
+        y = self(reshape(x.at(2), (rows, width * size)), *counts)
+        return Batched(reshape(y, (y.shape[0], width, size)), 2)
 
     def kernel(self, x: Array, send_sizes: Array, recv_sizes: Array) -> Array:
         world, group = self.joined()

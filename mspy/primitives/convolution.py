@@ -12,7 +12,7 @@ from mspy.ir import Array, Dim, Shape, TensorType, Value, dims
 from mspy.ir.dtypes import FLOATS
 from mspy.primitives._shapes import same_dim
 from mspy.primitives.arithmetic import Add
-from mspy.primitives.batching import Batched, NoBatchingRule, batch_size
+from mspy.primitives.batching import Batched, batch_size
 from mspy.primitives.composite import batch_merged
 from mspy.primitives.operands import narrowed, require_rank, same_dtype, same_shape, widened
 from mspy.primitives.products import blas_operand
@@ -79,7 +79,9 @@ class Convolution(Windowed, family=True):
 
     def _batch_as_groups(self, x: Batched, weight: Batched) -> Batched:
         if not isinstance(size := batch_size(x), int) or size == 0:
-            raise NoBatchingRule
+            from mspy.primitives.weight_batching import batch_by_patches
+
+            return batch_by_patches(self, x, weight)
         wide = reshape(x.at(1), (x.shape[0], size * x.shape[1], *x.shape[2:]))
         y = self.replace(group=self.group * size)(wide, merge_leading(weight.at(0)))
         return Batched(reshape(y, (y.shape[0], size, y.shape[1] // size, *y.shape[2:])), 1)

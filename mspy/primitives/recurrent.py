@@ -64,16 +64,18 @@ class Recurrent(Op, family=True):
         return 2 if self.direction == "bidirectional" else 1
 
     def functions(self) -> list[Function]:
-        """The activation functions of each direction, one after another."""
+        return [_bound(_FUNCTIONS[name][0], given) for name, given in self.named_functions()]
+
+    def named_functions(self) -> list[tuple[str, list[float]]]:
+        """The activation functions of each direction, one after another, with their parameters."""
         names = self.activations or self.usual_functions * self.directions
         if len(names) < len(self.usual_functions) * self.directions:
             raise ModelError("it names too few activation functions")
         given = iter(self.activation_alpha or ()), iter(self.activation_beta or ())
-        functions: list[Function] = []
+        functions = []
         for name in names:
             require_choice("activations", name.lower(), _FUNCTIONS)
-            function, defaults = _FUNCTIONS[name.lower()]
-            functions.append(_bound(function, list(map(next, given, defaults))))
+            functions.append((name.lower(), list(map(next, given, _FUNCTIONS[name.lower()][1]))))
         return functions
 
     def clipped(self, x: Array) -> Array:
@@ -141,6 +143,10 @@ class Recurrent(Op, family=True):
 
     def batch(self, *inputs: Batched | None) -> tuple[Batched, ...]:
         (axes, output_axes), size = self.batch_axes(), batch_size(*inputs)
+        if any(x and x.mapped and i not in axes for i, x in enumerate(inputs)):
+            from mspy.primitives.weight_batching import batch_steps
+
+            return batch_steps(self, *inputs)
 
         def merged(x: Batched, axis: int) -> Any:
             shape = (*x.shape[:axis], size * x.shape[axis], *x.shape[axis + 1 :])

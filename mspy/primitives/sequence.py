@@ -231,6 +231,9 @@ class Optional(Container, onnx=Onnx("Optional", 15)):
     def kernel(self, x: Any = None) -> Any:
         return (x,)
 
+    def batch(self, x: Batched) -> Batched:
+        return Batched(self(x.spread(batch_size(x))), 0)
+
     @classmethod
     def from_onnx(cls, attributes: dict[str, Any], opset: int) -> Self:
         return cls()
@@ -243,6 +246,9 @@ class OptionalHasElement(Container, onnx=Onnx("OptionalHasElement", 15)):
     def kernel(self, x: Any = None) -> Array:
         return np.array(x is not None)
 
+    def batch(self, x: Batched) -> Batched:
+        return Batched(self(x.value), None)
+
 
 class OptionalGetElement(Container, onnx=Onnx("OptionalGetElement", 15)):
     def infer(self, x: Type) -> Type:
@@ -252,3 +258,6 @@ class OptionalGetElement(Container, onnx=Onnx("OptionalGetElement", 15)):
         if x is None:
             raise ValueError("the optional is empty")
         return (x,)
+
+    def batch(self, x: Batched) -> Batched:
+        return Batched(self(x.value), x.axis)

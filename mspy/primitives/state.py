@@ -100,6 +100,12 @@ class Effect(Structural, family=True):
     def effectful(self) -> bool:
         return True
 
+    def batch(self, *inputs: Batched) -> Any:
+        raise UnsupportedError(
+            "all samples share a parameter, so it cannot take a value that differs among them",
+            hint="return the value, and assign it outside vmap",
+        )
+
 
 class Parameter(Effect):
     """Gives a ref to a cell, which outlives a run. It belongs in the outermost graph."""
@@ -139,6 +145,9 @@ class UpdateState(Opaque):
 
     def kernel(self, monad: str, *after: Any) -> str:
         return monad
+
+    def batch(self, *inputs: Batched) -> Batched:
+        return Batched(self(*(x.value for x in inputs)), None)
 
 
 class Forwarding(Structural, family=True):
@@ -192,12 +201,6 @@ class Write(Effect, family=True):
             value = value.reshape(cell.array.shape)
         cell.write(loops.binary(self.loop, cell.array, value) if self.loop else value)
         return cell
-
-    def batch(self, ref: Batched, *others: Batched) -> Batched:
-        raise UnsupportedError(
-            "all samples share a parameter, so it cannot take a value that differs among them",
-            hint="return the value, and assign it outside vmap",
-        )
 
 
 class Assign(Write):

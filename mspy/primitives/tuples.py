@@ -4,6 +4,7 @@ from typing import Any
 
 from mspy.ir import ScalarType, TensorType, TupleType, Type, type_of
 from mspy.ir.dtypes import INTEGERS
+from mspy.primitives.batching import Batched, batch_size, holds_tensors
 from mspy.primitives.state import Opaque, Structural, require_kind
 from mspy.support.errors import ModelError
 
@@ -36,6 +37,9 @@ class MakeTuple(Opaque):
     def kernel(self, *members: Any) -> tuple[Any]:
         return (members,)
 
+    def batch(self, *members: Batched) -> Batched:
+        return Batched(self(*(x.spread(batch_size(*members)) for x in members)), 0)
+
 
 class TupleGetItem(Structural):
     def infer(self, given: Type, index: Type) -> Type:
@@ -47,6 +51,10 @@ class TupleGetItem(Structural):
 
     def kernel(self, members: tuple[Any, ...], index: Any) -> tuple[Any]:
         return (members[index if isinstance(index, int) else index.item()],)
+
+    def batch(self, members: Batched, index: Batched) -> Batched:
+        item = self(members.value, index.shared)
+        return Batched(item, 0 if holds_tensors(item.type) else None)
 
 
 def known_index(given: Type) -> int:

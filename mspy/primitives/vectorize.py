@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeAlias
 
-from mspy.ir import Dim, Graph, ListType, Node, TensorType, Type, UnknownRank, Value
+from mspy.ir import UNKNOWN, Dim, Graph, Node, TensorType, Type, UnknownRank, Value
 from mspy.ir.dtypes import BOOL, INT64
 from mspy.primitives.batching import Batched, NoBatchingRule
 from mspy.primitives.build import Builder, current_builder
@@ -128,7 +128,9 @@ def decomposition(op: Op, types: Sequence[Type | None]) -> Graph | None:
 def _slice_by_slice(node: Node, operands: Operands, size: Dim) -> list[Batched]:
     """The general rule: unstack, apply, stack."""
     values = [*(x.value for x in operands if x and x.mapped), *node.outputs]
-    if stray := next((x for x in values if isinstance(x.type, ListType)), None):
+    if stray := next(
+        (x for x in values if x.type is not UNKNOWN and not isinstance(x.type, TensorType)), None
+    ):
         raise UnsupportedError(
             f"it has no batching rule for these inputs, and {stray.type} is not a tensor",
             hint="only tensors can be mapped slice by slice",

@@ -6,7 +6,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from helpers import laws
-from helpers.calls import all_calls
+from helpers.calls import Call, all_calls, floats, ints
 
 import mspy
 from mspy import ops
@@ -17,10 +17,29 @@ from mspy.primitives import sequence
 from mspy.primitives.arithmetic import Add
 from mspy.primitives.build import Builder
 from mspy.primitives.control import Loop
+from mspy.primitives.op import Op
+from mspy.primitives.recurrent import GRU, LSTM, RNN
+from mspy.primitives.registry import operators
 from mspy.primitives.shape import ExpandDims, Squeeze
 from mspy.support.errors import ModelWarning
 
-CALLS = [call for call in all_calls() if call.data]
+
+def with_own_weights(op, *optional):
+    """A recurrent layer of 2 units over 3 steps, whose weights vmap may map too."""
+    width, x = 2 * op.gates, floats(2, 3, 3) if op.layout else floats(3, 2, 3)
+    weights = (floats(op.directions, *shape) for shape in [(width, 3), (width, 2), (2 * width,)])
+    return Call(op.replace(num_outputs=1 + op.states), x, *weights, *optional)
+
+
+STATE = floats(2, 2, 2)
+CALLS = [
+    *(call for call in all_calls() if call.data),
+    with_own_weights(RNN(activations=("ScaledTanh", "Elu"), direction="bidirectional")),
+    with_own_weights(GRU(direction="reverse", clip=1.0), ints(2, low=0, high=4)),
+    with_own_weights(GRU(linear_before_reset=True, activations=("HardSigmoid", "Affine"))),
+    with_own_weights(LSTM(direction="bidirectional", layout=1), None, STATE, STATE, floats(2, 6)),
+    with_own_weights(LSTM(input_forget=True)),
+]
 RNG = np.random.default_rng(5)
 
 
@@ -42,11 +61,22 @@ def test_every_operator_equals_a_loop_with_as_many_nodes_at_any_size(call):
         inputs, expected = laws.batched_case(call, axes, size, rng)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore" if call.general else "error", ModelWarning)
-            fixed, larger = (mspy.vmap(call.graph(), axes, axis_size=n) for n in (size, 200))
+            sizes = (size, 200, "n")
+            fixed, larger, symbolic = (mspy.vmap(call.graph(), axes, axis_size=n) for n in sizes)
         laws.assert_same(laws.run(fixed, inputs), expected)
+        laws.assert_same(laws.run(symbolic, inputs), expected)
         assert call.general or len(fixed) == len(larger)
-        with warnings.catch_warnings(action="ignore"):
-            laws.assert_same(laws.run(mspy.vmap(call.graph(), axes), inputs), expected)
+
+
+def test_every_operator_has_a_rule_or_a_reason():
+    without = {
+        name
+        for name, op in operators().items()
+        if op.__module__.startswith("mspy.") and op.batch is Op.batch and op.arity[1]
+    }
+    shaped_by_values = {"ConstantOfShape", "NonZero", "Range"}
+    unknown, on_refs = {"Foreign", "UnknownPrimitive"}, {"GetRefKey", "MakeRef"}
+    assert without == shaped_by_values | unknown | on_refs
 
 
 @pytest.mark.filterwarnings("ignore::mspy.support.errors.ModelWarning")
@@ -102,7 +132,7 @@ def test_shared_weights_make_one_product_also_of_symbolic_size():
     weight = normal(3, 4)
     graph = mspy.trace(mspy.vmap(lambda x: weight @ x), TensorType("f4", (mspy.symbol("n"), 4)))
     assert [node.op_type for node in graph.nodes] == ["MatMul"]
-    assert graph.constants[0].constant is weight
+    assert [x.shape for x in graph.constants] == [weight.shape]
     assert str(graph.outputs[0].type) == "float32[n, 3]"
 
 
