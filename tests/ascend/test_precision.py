@@ -153,3 +153,21 @@ def test_a_misspelt_type_in_a_mixlist_gets_a_warning():
     changes = {"black-list": {"to-add": ["Softmux"]}}
     with pytest.warns(ModelWarning, match="did you mean `Softmax`"):
         Target.of(precision_mode="allow_mix_precision", modify_mixlist=changes)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda x: op("RmsNorm", x, np.ones(2, np.float32), name="layer"),
+        lambda x: op("LpNorm", x, name="layer"),
+        lambda x: op(
+            "InstanceNorm", op("Reshape", x, (1, 1, 4)), *np.ones((2, 1), "f"), name="layer"
+        ),
+        lambda x: op("QuantizeLinear", x, scalar(1000), name="layer"),
+    ],
+)
+def test_a_composite_kernel_reads_its_input_in_float16_unless_it_is_kept(layer):
+    graph, x = graph_of(layer, x=(2, 2)), np.array([[2e5, 3e4], [1e4, 7e4]], np.float32)
+    for kept, seen in ([], x.clip(max=65504)), (["layer"], x):
+        (y,) = mspy.compile(graph, keep_dtype=kept).run([x]).values()
+        np.testing.assert_allclose(y, mspy.run(graph, [seen])["y0"], atol=0.002)

@@ -57,6 +57,7 @@ class Builder:
         self.ops: list[Op] = []
         self.shapes: list[Shape] = []  # Of the outputs of the operator in hand.
         self._wide = False
+        self._inside: dict[Tensor, Tensor] = {}  # Each tensor as a composite kernel sees it.
 
     @property
     def shape(self) -> Shape:
@@ -64,7 +65,10 @@ class Builder:
 
     @contextlib.contextmanager
     def widened(self) -> Iterator[None]:
-        """For the inside of a composite kernel, which works in float32 whatever its ports are."""
+        """For the inside of a composite kernel, which works in float32 whatever its ports are.
+
+        What it reads from outside is first rounded to the dtype of those ports.
+        """
         before, self._wide = self._wide, True
         try:
             yield
@@ -73,12 +77,7 @@ class Builder:
 
     def rounded(self, y: Tensor) -> Tensor:
         """The result of a composite kernel, in the dtype of the kernel's ports."""
-        if y.dtype != FLOAT32 or y.data is not None:
-            return y
-        dtype = self._floats("Cast", y.model_dtype, self._first_dtype(y))[1]
-        if dtype == y.dtype:
-            return y
-        return self._add("Cast", [y], [self._tensor(y.shape, y.model_dtype, dtype)], {})
+        return y if self._wide else self._at_port(y)
 
     def constant(self, data: ArrayLike, dtype: DType) -> Tensor:
         return constant(data, dtype, f"{self.node.name}/constant")
@@ -168,6 +167,21 @@ class Builder:
         chosen = self.precision.choose(kind, self.node, model, given)
         return (FLOAT32, FLOAT32) if self._wide else chosen
 
+    def _at_port(self, y: Tensor) -> Tensor:
+        if y.dtype != FLOAT32 or y.data is not None:
+            return y
+        dtype = self.precision.choose("Cast", self.node, y.model_dtype, self._first_dtype(y))[1]
+        if dtype == y.dtype:
+            return y
+        result = self._tensor(y.shape, y.model_dtype, dtype)
+        self.ops.append(Op("Cast", self.node.name, [y], [result], {}, self.node.origins))
+        return result
+
+    def _entered(self, x: Tensor) -> Tensor:
+        if x not in self._inside:
+            self._inside[x] = self._at_port(x)
+        return self._inside[x]
+
     def _first_dtype(self, default: Tensor) -> DType:
         """That in which the node's first float arrives."""
         floats = (x for op in self.ops for x in op.inputs if x.dtype in FLOATS and x.data is None)
@@ -192,5 +206,10 @@ class Builder:
         attrs: dict[str, Any],
         takes: Sequence[DType] | None = None,
     ) -> Tensor:
+        if self._wide and (kind != VIEW or self._inside.get(inputs[0]) is inputs[0]):
+            # A Cast to a half type does that rounding itself.
+            if kind != VIEW and (kind != "Cast" or outputs[0].dtype not in HALVES):
+                inputs = [self._entered(x) for x in inputs]
+            self._inside.update((y, y) for y in outputs)
         self.ops.append(Op(kind, self.node.name, inputs, outputs, attrs, self.node.origins, takes))
         return outputs[0]
