@@ -19,10 +19,14 @@ elseif(MSPY_AARCH64)
 endif()
 
 set(here ${CMAKE_CURRENT_LIST_DIR})
-add_library(mspy_kernels STATIC ${here}/runtime/isa.c ${here}/runtime/plan.c ${here}/runtime/pool.c)
-target_include_directories(mspy_kernels PUBLIC ${here})
+add_library(mspy_pool STATIC ${here}/runtime/pool.c)
+target_include_directories(mspy_pool PUBLIC ${here})
+target_compile_options(mspy_pool PRIVATE ${kernel_flags})
+target_link_libraries(mspy_pool PUBLIC Threads::Threads)
+
+add_library(mspy_kernels STATIC ${here}/runtime/isa.c ${here}/runtime/plan.c)
 target_compile_options(mspy_kernels PRIVATE ${kernel_flags})
-target_link_libraries(mspy_kernels PUBLIC Threads::Threads m)
+target_link_libraries(mspy_kernels PUBLIC mspy_pool m)
 
 file(GLOB routine_sources CONFIGURE_DEPENDS ${here}/cube/*.c ${here}/vector/*.c)
 foreach(isa IN LISTS instruction_sets)
@@ -35,3 +39,8 @@ foreach(isa IN LISTS instruction_sets)
 endforeach()
 
 target_link_libraries(mspy_emulator__native PRIVATE mspy_kernels)
+
+# The loops share the pool's source, and give NumPy an allocator.
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+target_link_libraries(mspy_loops__walk PRIVATE mspy_pool)
+target_link_libraries(mspy_loops__recycling PRIVATE Python::NumPy)

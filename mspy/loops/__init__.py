@@ -2,26 +2,33 @@
 
 They take any NumPy array (read-only, strided, broadcast, misaligned, 0-d or empty), run without
 the GIL, and return a new contiguous array. float16 and bfloat16 are computed in float32 and rounded
-once. Floats follow IEEE 754 silently, and no result depends on the number of threads.
+once. Floats follow IEEE 754 silently, no result depends on the number of threads, and a long loop
+stops on Ctrl-C.
 """
 
-from mspy.loops._binary import binary, compare, multiply_add
+from mspy.loops._binary import binary, clip, compare, multiply_add
 from mspy.loops._cast import cast, copy
-from mspy.loops._filter import filter_rows
+from mspy.loops._dense import convolve, matmul
+from mspy.loops._recycling import RecycledMemory
 from mspy.loops._reduce import reduce
 from mspy.loops._rows import softmax, standardize
 from mspy.loops._select import concat, gather, where
 from mspy.loops._unary import unary
 from mspy.loops._walk import set_threads
+from mspy.loops.layout import WindowLayout, window_layout
 
 __all__ = [
+    "RecycledMemory",
+    "WindowLayout",
     "binary",
     "cast",
+    "clip",
     "compare",
     "concat",
+    "convolve",
     "copy",
-    "filter_rows",
     "gather",
+    "matmul",
     "multiply_add",
     "reduce",
     "set_threads",
@@ -29,4 +36,5 @@ __all__ = [
     "standardize",
     "unary",
     "where",
+    "window_layout",
 ]

@@ -14,7 +14,7 @@ import numpy as np
 include "_specialise.pxi"
 
 cdef enum Op:
-    ADD, SUB, MUL, MULTIPLY_ADD, MAX, MIN, DIV, FLOOR_DIV, MOD, FMOD, POW
+    ADD, SUB, MUL, MULTIPLY_ADD, CLIP, MAX, MIN, DIV, FLOOR_DIV, MOD, FMOD, POW
     AND, OR, XOR
     EQUAL, NOT_EQUAL, LESS, LESS_EQUAL
 
@@ -37,7 +37,6 @@ cdef cloned compute(const Task* task, number** blocks, Py_ssize_t n) noexcept no
     cdef number* out = blocks[0]
     cdef const number* a = blocks[1]
     cdef const number* b = blocks[2]
-    cdef const number* c
     cdef Py_ssize_t i
     if task.op >= EQUAL:
         compare_blocks(task.op, <uint8_t*>out, a, b, n)
@@ -50,10 +49,6 @@ cdef cloned compute(const Task* task, number** blocks, Py_ssize_t n) noexcept no
     elif task.op == MUL:
         for i in range(n):
             out[i] = a[i] * b[i]
-    elif task.op == MULTIPLY_ADD:
-        c = blocks[3]
-        for i in range(n):
-            out[i] = a[i] * b[i] + c[i]
     elif task.op == MAX:
         for i in range(n):
             out[i] = a[i] if (a[i] > b[i]) | (a[i] != a[i]) else b[i]
@@ -64,6 +59,8 @@ cdef cloned compute(const Task* task, number** blocks, Py_ssize_t n) noexcept no
         if task.op == DIV:
             for i in range(n):
                 out[i] = a[i] / b[i]
+        elif task.op == MULTIPLY_ADD or task.op == CLIP:
+            ternary(task.op, out, a, b, <const number*>blocks[3], n)
         elif task.op == POW:
             float_powers(out, a, b, n)
         else:
@@ -86,6 +83,21 @@ cdef cloned compute(const Task* task, number** blocks, Py_ssize_t n) noexcept no
             if b[i] == 0:
                 return 1
             out[i] = divide_integers(task.op, a[i], b[i])
+    return 0
+
+
+cdef cloned ternary(
+    int op, floating* out, const floating* a, const floating* b, const floating* c, Py_ssize_t n
+) noexcept nogil:
+    cdef floating raised
+    cdef Py_ssize_t i
+    if op == MULTIPLY_ADD:
+        for i in range(n):
+            out[i] = a[i] * b[i] + c[i]
+    else:
+        for i in range(n):
+            raised = b[i] if a[i] < b[i] else a[i]
+            out[i] = c[i] if raised > c[i] else raised
     return 0
 
 
@@ -198,13 +210,22 @@ def binary(str name, a, b):
     return apply(ON_BOOL[op] if kind == BOOL else op, kind, (a, b), a.dtype)
 
 
+cdef object apply_to_floats(str name, Op op, a, b, c):
+    cdef tuple operands = (as_array(a), as_array(b), as_array(c))
+    cdef Kind kind = shared_kind(name, operands[0], operands[1])
+    if not is_float(kind) or kind != kind_of(operands[2].dtype):
+        raise TypeError(f"{name} needs three arrays of one float dtype")
+    return apply(op, kind, operands, operands[0].dtype)
+
+
 def multiply_add(a, b, c):
     """a * b + c in one pass, for three arrays of one float dtype."""
-    cdef tuple operands = (as_array(a), as_array(b), as_array(c))
-    cdef Kind kind = shared_kind("multiply_add", operands[0], operands[1])
-    if not is_float(kind) or kind != kind_of(operands[2].dtype):
-        raise TypeError("multiply_add needs three arrays of one float dtype")
-    return apply(MULTIPLY_ADD, kind, operands, operands[0].dtype)
+    return apply_to_floats("multiply_add", MULTIPLY_ADD, a, b, c)
+
+
+def clip(x, low, high):
+    """x, raised to `low` and then lowered to `high`, in one float dtype. NaN is no bound."""
+    return apply_to_floats("clip", CLIP, x, low, high)
 
 
 def compare(str name, a, b):

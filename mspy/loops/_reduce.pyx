@@ -186,8 +186,7 @@ cdef object reduce_middle(Op op, x, Py_ssize_t length, Py_ssize_t inner):
         Task(kernel=kernel, op=op, kind=kind, widens=True),
         address_of(out), address_of(x), x.itemsize, out.itemsize, length, inner,
     )
-    with nogil:
-        in_parallel(reduce_items, &job, outer * ((inner + BLOCK - 1) // BLOCK), size)
+    in_parallel(reduce_items, &job, outer * ((inner + BLOCK - 1) // BLOCK), size)
     return out
 
 

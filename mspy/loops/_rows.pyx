@@ -5,12 +5,13 @@ from cython cimport floating
 from libc.stddef cimport ptrdiff_t
 
 from mspy.loops._elementary cimport exp, log1p, sqrt
-from mspy.loops._walk cimport BLOCK, cloned, in_parallel
+from mspy.loops._walk cimport BLOCK, cloned_wide, in_parallel
 
 import numpy as np
 
 cdef enum:
-    LANES = 16
+    LANES = 32  # With 16 or fewer, GCC unrolls a loop over lanes instead of vectorising it.
+    QUARTER = LANES // 4
 
 cdef enum Op:
     SOFTMAX, LOG_SOFTMAX, STANDARDIZE, RMS
@@ -35,14 +36,15 @@ cdef inline floating largest(const floating* x, Py_ssize_t n) noexcept nogil:
         for lane in range(LANES):
             value = x[i * LANES + lane]
             lanes[lane] = value if value > lanes[lane] else lanes[lane]
-    for lane in range(LANES):
-        top = max(top, lanes[lane])
+    for lane in range(QUARTER):
+        value = max(lanes[lane], lanes[lane + QUARTER])
+        top = max(top, max(value, max(lanes[lane + 2 * QUARTER], lanes[lane + 3 * QUARTER])))
     for i in range(n - n % LANES, n):
         top = max(top, x[i])
     return top
 
 
-cdef cloned add_up(
+cdef cloned_wide add_up(
     double* total, const floating* x, Py_ssize_t n, floating centre, bint squared
 ) noexcept nogil:
     """The sum of x - centre, or of its square. Lanes are emptied before their error can grow."""
@@ -58,8 +60,9 @@ cdef cloned add_up(
             for lane in range(LANES):
                 value = x[i * LANES + lane] - centre
                 lanes[lane] += value * value if squared else value
-        for lane in range(LANES):
-            result += lanes[lane]
+        for lane in range(QUARTER):
+            value = lanes[lane] + lanes[lane + QUARTER]
+            result += value + (lanes[lane + 2 * QUARTER] + lanes[lane + 3 * QUARTER])
         x, n = x + groups * LANES, n - groups * LANES
     for i in range(n):
         value = x[i] - centre
@@ -68,7 +71,7 @@ cdef cloned add_up(
     return 0
 
 
-cdef cloned softmax_row(floating* out, const floating* x, Py_ssize_t n, Op op) noexcept nogil:
+cdef cloned_wide softmax_row(floating* out, const floating* x, Py_ssize_t n, Op op) noexcept nogil:
     cdef floating top = largest(x, n), scale
     cdef double total
     cdef Py_ssize_t i
@@ -91,7 +94,7 @@ cdef cloned softmax_row(floating* out, const floating* x, Py_ssize_t n, Op op) n
     return 0
 
 
-cdef cloned standardize_row(
+cdef cloned_wide standardize_row(
     const Rows* job, floating* out, const floating* x, floating* moments
 ) noexcept nogil:
     cdef Py_ssize_t i, n = job.length
@@ -127,14 +130,13 @@ cdef int run_rows(const void* context, ptrdiff_t start, ptrdiff_t stop) noexcept
     return 0
 
 
-cdef void run(
+cdef int run(
     Op op, const floating[:, ::1] x, floating[:, ::1] out, floating[:, ::1] moments, double epsilon
-) noexcept:
+) except -1:
     cdef Rows job = Rows(
         op, floating is double, x.shape[1], epsilon, &x[0, 0], &out[0, 0], &moments[0, 0]
     )
-    with nogil:
-        in_parallel(run_rows, &job, x.shape[0], 4 * x.shape[0] * x.shape[1])
+    return in_parallel(run_rows, &job, x.shape[0], 8 * x.shape[0] * x.shape[1])
 
 
 cdef tuple over_rows(Op op, x, double epsilon):

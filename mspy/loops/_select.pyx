@@ -91,9 +91,9 @@ cdef int gather_rows(const void* context, ptrdiff_t start, ptrdiff_t stop) noexc
     return 0
 
 
-cdef Py_ssize_t first_outside(const int64_t[::1] indices, Py_ssize_t size) noexcept nogil:
+cdef Py_ssize_t first_outside(const int64_t* indices, Py_ssize_t n, Py_ssize_t size) noexcept nogil:
     cdef Py_ssize_t i
-    for i in range(indices.shape[0]):
+    for i in range(n):
         if not -size <= indices[i] < size:
             return i
     return -1
@@ -110,28 +110,25 @@ def gather(x, indices, axis):
     checked = indices if indices.dtype == int64 and indices.flags.aligned else cast(
         indices, int64, saturate=True
     )
-    cdef const int64_t[::1] flat = checked.ravel()
-    with nogil:
-        bad = first_outside(flat, size)
+    checked = checked.ravel()
+    cdef const int64_t* flat = <const int64_t*>address_of(checked)
+    bad = first_outside(flat, checked.size, size)
     if bad >= 0:
         raise IndexError(f"index {indices.flat[bad]} is out of range for an axis of size {size}")
     out_shape = shape[:axis] + indices.shape + shape[axis + 1:]
     if x.dtype.hasobject or not x.flags.c_contiguous:
         # Indexing reads only the rows it needs: a large, transposed table is never copied whole.
-        picked = x[(slice(None),) * axis + (checked.ravel(),)]
+        picked = x[(slice(None),) * axis + (checked,)]
         return np.ascontiguousarray(picked).reshape(out_shape)
     out = empty(out_shape, x.dtype)
     work = out.size
     if work == 0:
         return out
-    cdef Gather job = Gather(
-        address_of(out), address_of(x), &flat[0], flat.shape[0], size, x.itemsize
-    )
+    cdef Gather job = Gather(address_of(out), address_of(x), flat, checked.size, size, x.itemsize)
     for dim in shape[axis + 1:]:
         job.row_bytes *= dim
     rows = out.nbytes // job.row_bytes
-    with nogil:
-        in_parallel(gather_rows, &job, rows, 2 * work)
+    in_parallel(gather_rows, &job, rows, 2 * work)
     return out
 
 

@@ -5,7 +5,7 @@ from cython cimport floating
 
 from mspy.loops._elementary cimport ceil, erf, exp, fabs, floor, log, log1p, rint, sqrt, tanh
 from mspy.loops._walk cimport (
-    OTHER, Kind, Task, as_array, cloned, is_float, is_half, kind_of, number, walk,
+    OTHER, Kind, Task, as_array, cloned, cloned_wide, is_float, is_half, kind_of, number, walk,
 )
 
 import numpy as np
@@ -69,7 +69,9 @@ cdef cloned compute(const Task* task, number** blocks, Py_ssize_t n) noexcept no
     return 0
 
 
-cdef cloned compute_float(int op, floating* out, const floating* x, Py_ssize_t n) noexcept nogil:
+cdef cloned_wide compute_float(
+    int op, floating* out, const floating* x, Py_ssize_t n
+) noexcept nogil:
     # A bare literal would be a double, and widen the whole expression.
     cdef floating zero = 0, half = 0.5, one = 1, root_half = 0.7071067811865476
     cdef floating slope = 1.5957691216057308, cubic = 0.044715  # The slope is 2 sqrt(2 / pi).

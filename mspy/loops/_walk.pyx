@@ -7,6 +7,7 @@ broadcasting, transposes, misalignment, halves and threads are dealt with here, 
 """
 
 from cpython.buffer cimport PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.exc cimport PyErr_CheckSignals
 from libc.stdlib cimport llabs
 from libc.string cimport memcpy
 
@@ -16,10 +17,10 @@ import numpy as np
 
 from mspy.ir.dtypes import is_bfloat16
 
-cdef extern from "cpu.h" nogil:
+cdef extern from "parallel.h" nogil:
     enum: MS_MAX_THREADS
     void prefetch "__builtin_prefetch" (const void* address)
-    int ms_parallel_for(RangeBody body, const void* context, ptrdiff_t count, int threads)
+    int ms_parallel_for(RangeBody, const void*, ptrdiff_t start, ptrdiff_t stop, size_t threads)
 
 cdef extern from "halves.h" nogil:
     void ms_widen_float16(float* out, const void* x, ptrdiff_t n)
@@ -37,7 +38,8 @@ cdef enum:
     CACHE_LINE = 64
     SQUARE = 32  # The side of a transposed tile.
     LONG_ROW = 256  # From here on a row is worth a kernel call of its own.
-    WORK_PER_THREAD = 1 << 21  # Elements that repay a thread, even while those of BLAS still spin.
+    WORK_PER_THREAD = 1 << 14  # Elements that repay a thread.
+    WORK_PER_CHECK = 1 << 25  # Elements that a thread may touch between two looks for Ctrl-C.
 
 cdef struct Axis:
     Py_ssize_t size
@@ -86,14 +88,30 @@ def set_threads(count=None):
 set_threads()
 
 
+cdef Py_ssize_t threads_for(Py_ssize_t work) noexcept:
+    """All that are allowed, or a power of two: each different count keeps a pool of its own."""
+    cdef Py_ssize_t threads = 1
+    while threads < max_threads and 2 * threads * WORK_PER_THREAD <= work:
+        threads *= 2
+    return min(threads, max_threads)
+
+
 cdef int in_parallel(
     RangeBody body, const void* context, Py_ssize_t count, Py_ssize_t work
-) noexcept nogil:
-    """Run `body` over `count` items that together touch `work` elements."""
-    cdef Py_ssize_t threads = min(work // WORK_PER_THREAD, count, max_threads)
-    if threads <= 1:
+) except -1:
+    """Run `body` over `count` items that together touch `work` elements. Return if it failed."""
+    cdef Py_ssize_t threads = threads_for(work) if count > 1 else 1, start = 0, stop
+    cdef Py_ssize_t at_once = max(count // (work // (threads * WORK_PER_CHECK) + 1) + 1, threads)
+    cdef int failed = 0
+    if work < WORK_PER_THREAD:  # Too brief to hand the GIL to another thread.
         return body(context, 0, count)
-    return ms_parallel_for(body, context, count, threads)
+    while start < count and not failed:
+        stop = min(start + at_once, count)
+        with nogil:
+            failed = ms_parallel_for(body, context, start, stop, threads)
+        PyErr_CheckSignals()
+        start = stop
+    return failed
 
 
 cdef Kind kind_of(dtype) except *:
@@ -422,7 +440,7 @@ cdef int walk(const Task* task, tuple arrays) except -1:
     """Fill arrays[0] from the others, which broadcast to it. Return whether the kernel failed."""
     cdef Plan plan
     cdef Py_ssize_t size = 1, tiles = 1
-    cdef int k, axis, failed
+    cdef int k, axis
     plan.task, plan.count, plan.row_axis, plan.column_axis = task, len(arrays), 0, 0
     for k in range(plan.count):
         describe(&plan, k, arrays[k])
@@ -430,11 +448,9 @@ cdef int walk(const Task* task, tuple arrays) except -1:
         size *= plan.axes[axis].size
     if size == 0:
         return 0
-    with nogil:
-        sort_axes(&plan, 0)
-        merge_axes(&plan)
-        choose_tile(&plan)
-        for axis in range(plan.rank):
-            tiles *= tile_count(&plan.axes[axis])
-        failed = in_parallel(walk_tiles, &plan, tiles, size * plan.count)
-    return failed
+    sort_axes(&plan, 0)
+    merge_axes(&plan)
+    choose_tile(&plan)
+    for axis in range(plan.rank):
+        tiles *= tile_count(&plan.axes[axis])
+    return in_parallel(walk_tiles, &plan, tiles, size * plan.count)

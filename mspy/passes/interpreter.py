@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from mspy import loops
-from mspy.ir import Array, Graph, Node, Value, run_graph
+from mspy.ir import Graph, Node, run_graph
+from mspy.passes.chaining import chained
 from mspy.passes.inference import typed
 from mspy.passes.inputs import Inputs, bind_inputs
 from mspy.support.limits import memory_bytes, require_memory
@@ -15,18 +15,15 @@ from mspy.support.progress import track
 
 Observer = Callable[[Node, list[Any], tuple[Any, ...]], None]
 
-# For each graph that has run: its version then, and later the aligned form of each constant.
-# Values are left out, since they refer back to the graph and would keep it alive.
-_has_run: WeakKeyDictionary[Graph, tuple[int, list[Array] | None]] = WeakKeyDictionary()
-
 
 def run(graph: Graph, inputs: Inputs = (), *, observe: Observer | None = None) -> dict[str, Any]:
     """The outputs by name, in order. `observe` sees each node with its arguments and results."""
     arguments, _ = bind_inputs([(x.name, x.type) for x in typed(graph).inputs], inputs)
-    constants = _constants(graph)
-    with np.errstate(all="ignore"):  # Inf and NaN are results like any other.
-        results = run_graph(graph, arguments, track(graph.nodes, "running"), observe, constants)
-    results = owned(results, [*arguments, *constants.values()])
+    # Inf and NaN are results like any other.
+    with np.errstate(all="ignore"), loops.RecycledMemory(memory_bytes()):
+        graph = graph if observe else chained(graph)
+        results = run_graph(graph, arguments, track(graph.nodes, "running"), observe)
+    results = owned(results, [*arguments, *(value.constant for value in graph.constants)])
     return dict(zip(graph.output_names, results, strict=True))
 
 
@@ -34,23 +31,6 @@ def owned(results: list[Any], given: list[Any]) -> list[Any]:
     """Kernels may give views of inputs and weights. The caller gets arrays of its own."""
     taken = {id(x if getattr(x, "base", None) is None else x.base) for x in given}
     return [_owned(x, taken) for x in results]
-
-
-def _constants(graph: Graph) -> dict[Value, Any]:
-    """The array to use for each constant.
-
-    BLAS cannot read the misaligned weights of a mapped file. A first run copies each only while it
-    is in use. A graph that runs again keeps the copies, if memory allows.
-    """
-    values = graph.constants
-    arrays: list[Any] = [value.constant for value in values]
-    version, aligned = _has_run.get(graph, (None, None))
-    if version != graph.version:
-        aligned = None
-    elif aligned is None and sum(x.nbytes for x in arrays) < memory_bytes() // 4:
-        aligned = [x if x.flags.aligned else loops.copy(x) for x in arrays]
-    _has_run[graph] = graph.version, aligned
-    return dict(zip(values, aligned or arrays, strict=True))
 
 
 def _owned(result: Any, taken: set[int]) -> Any:

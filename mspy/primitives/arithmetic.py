@@ -184,6 +184,10 @@ class ClipByValue(Elementwise, onnx=Onnx("Clip", moved=_BOUNDS)):
         return x.require(REALS)
 
     def kernel(self, x: Array, low: Array | None = None, high: Array | None = None) -> Array:
+        if x.dtype in FLOATS:
+            lowest = np.array(-np.inf) if low is None else low.reshape(())
+            highest = np.array(np.inf) if high is None else high.reshape(())
+            return loops.clip(x, narrowed(lowest, x.dtype), narrowed(highest, x.dtype))
         for name, bound in ("max", low), ("min", high):
             if bound is not None:
                 x = loops.binary(name, x, narrowed(bound.reshape(()), x.dtype))

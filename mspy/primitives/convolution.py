@@ -1,5 +1,6 @@
 """Convolutions over any number of spatial axes."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -9,21 +10,20 @@ import numpy as np
 
 from mspy import loops
 from mspy.ir import Array, Dim, Shape, TensorType, Value, dims
-from mspy.ir.dtypes import FLOATS
+from mspy.ir.dtypes import FLOAT32, FLOAT64, FLOATS
 from mspy.primitives._shapes import same_dim
 from mspy.primitives.arithmetic import Add
 from mspy.primitives.batching import Batched, batch_size
 from mspy.primitives.composite import batch_merged
 from mspy.primitives.operands import narrowed, require_rank, same_dtype, same_shape, widened
-from mspy.primitives.products import blas_operand
+from mspy.primitives.products import matrix_product
 from mspy.primitives.shape import merge_leading, move_axis, reshape, reshape_array
 from mspy.primitives.sharding import Shard, Signature
-from mspy.primitives.windows import Slide, Windowed, padded, patches
+from mspy.primitives.windows import Slide, Windowed, patches
 from mspy.support.errors import ModelError
 from mspy.support.limits import require_memory
 
 _PATCH_ELEMENTS = 1 << 21  # How much of the input is unfolded at once: it should stay in cache.
-_DEPTHWISE_STRIDE = 4  # Up to here it is cheaper to filter everywhere, and drop what is skipped.
 
 
 class Convolution(Windowed, family=True):
@@ -59,10 +59,7 @@ class Convolution(Windowed, family=True):
         raise NotImplementedError
 
     def kernel(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
-        types = (TensorType(operand.dtype, operand.shape) for operand in (x, weight))
-        shape: Any = self.result_shape(*types)
-        require_memory(math.prod(shape) * x.itemsize, "its result")
-        y = self.correlate(widened(x), widened(weight), self.slides(x.shape[2:], weight.shape[2:]))
+        y = self.correlate(widened(x), widened(weight), _slides(self, x.shape, weight.shape))
         if bias is not None:
             y += widened(bias).reshape(-1, *[1] * (x.ndim - 2))
         return narrowed(y, x.dtype)
@@ -117,20 +114,38 @@ class Convolution(Windowed, family=True):
         return self.replace(group=max(self.group // shard.splits.get(1, 1), 1))(*inputs)
 
 
+@functools.lru_cache(maxsize=512)
+def _slides(op: Convolution, x: tuple[int, ...], weight: tuple[int, ...]) -> list[Slide]:
+    shape: Any = op.result_shape(TensorType(FLOAT32, x), TensorType(FLOAT32, weight))
+    require_memory(math.prod(shape) * FLOAT32.itemsize, "its result")
+    return op.slides(x[2:], weight[2:])
+
+
+@functools.lru_cache(maxsize=512)
+def _layout(op: Convolution, x: tuple[int, ...], weight: tuple[int, ...]) -> loops.WindowLayout:
+    return loops.window_layout(_slides(op, x, weight))
+
+
 class Conv(Convolution, onnx="Conv"):
     """The weight is (output channels, input channels / group, *kernel)."""
 
     filter_axis = 0
 
+    def layout(self, x: Array, weight: Array) -> loops.WindowLayout:
+        return _layout(self, x.shape, weight.shape)
+
+    def kernel(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
+        if x.dtype == FLOAT64 or not x.size or not weight.size:
+            return super().kernel(x, weight, bias)
+        layout, wide = self.layout(x, weight), None if bias is None else widened(bias)
+        return narrowed(loops.convolve(widened(x), widened(weight), layout, wide), x.dtype)
+
     def correlate(self, x: Array, weight: Array, slides: Sequence[Slide]) -> Array:
         spatial = [slide.output for slide in slides]
         if not len(x) or not weight.size or 0 in spatial:
             return np.zeros((len(x), len(weight), *spatial), x.dtype)
-        depthwise = weight.shape[:2] == (self.group, 1)
-        if depthwise and math.prod(slide.stride for slide in slides) <= _DEPTHWISE_STRIDE:
-            return _depthwise(x, weight, slides)
         y = np.empty((len(x), len(weight), *spatial), x.dtype)
-        filters = blas_operand(reshape_array(weight, (self.group, len(weight) // self.group, -1)))
+        filters = reshape_array(weight, (self.group, len(weight) // self.group, -1))
         windows = patches(x, slides, 0)
         row, depth = math.prod(spatial[1:]), filters.shape[2]
         rows = max(_PATCH_ELEMENTS // (self.group * depth * row), 1)
@@ -138,21 +153,10 @@ class Conv(Convolution, onnx="Conv"):
         flat = y.reshape(len(x), *filters.shape[:2], -1)
         for n, top in itertools.product(range(0, len(x), images), range(0, spatial[0], rows)):
             part = windows[n : n + images, :, *[slice(None)] * len(slides), top : top + rows]
-            columns = blas_operand(reshape_array(part, (len(part), self.group, depth, -1)))
-            np.matmul(
-                filters, columns, out=flat[n : n + images, ..., top * row : (top + rows) * row]
-            )
+            columns = reshape_array(part, (len(part), self.group, depth, -1))
+            band = slice(top * row, (top + rows) * row)
+            flat[n : n + images, ..., band] = matrix_product(filters, columns)
         return y
-
-
-def _depthwise(x: Array, weight: Array, slides: Sequence[Slide]) -> Array:
-    """In a flattened plane, each tap lies at one offset from the start of every window."""
-    x = padded(x, slides, 0)
-    taps = np.ix_(*(np.arange(slide.kernel) * slide.dilation for slide in slides))
-    offsets = np.ravel_multi_index(taps, x.shape[2:]).ravel()
-    planes = reshape_array(x, (*x.shape[:2], -1))
-    y = loops.filter_rows(planes, reshape_array(weight, (len(weight), -1)), offsets)
-    return loops.copy(y.reshape(x.shape)[:, :, *(slide.tap(0) for slide in slides)])
 
 
 class ConvTranspose(Convolution, onnx="ConvTranspose"):
@@ -190,12 +194,10 @@ class ConvTranspose(Convolution, onnx="ConvTranspose"):
         require_memory(math.prod(shape) * x.itemsize, "its result")
         y = np.zeros(shape, x.dtype)
         if x.size and weight.size:
-            columns = blas_operand(
-                reshape_array(x, (images, self.group, len(weight) // self.group, -1))
-            )
+            columns = reshape_array(x, (images, self.group, len(weight) // self.group, -1))
             sources = [slide._replace(output=slide.size) for slide in slides]
             for taps in np.ndindex(weight.shape[2:]):
                 filters = reshape_array(weight[:, :, *taps], (self.group, -1, weight.shape[1]))
-                term = np.matmul(blas_operand(filters.mT), columns)
+                term = matrix_product(filters.mT, columns)
                 y[:, :, *map(Slide.tap, sources, taps)] += term.reshape(*shape[:2], *x.shape[2:])
         return y[:, :, *(slice(s.before, s.before + s.output) for s in slides)]

@@ -201,9 +201,16 @@ class BatchNorm(ByChannel, onnx="BatchNormalization"):
                     narrowed(old * self.momentum + new * (1 - self.momentum), like.dtype)
                 )
             moments = current
-        factor = scale / np.sqrt(moments[1] + self.epsilon)
-        y = _affine(wide, _column(factor, x.ndim), _column(bias - moments[0] * factor, x.ndim))
+        factor, shift = self.affine(scale, bias, *moments)
+        y = _affine(wide, _column(factor, x.ndim), _column(shift, x.ndim))
         return (narrowed(y, x.dtype), *running)[: self.num_outputs]
+
+    def affine(
+        self, scale: Array, bias: Array, mean: Array, variance: Array
+    ) -> tuple[Array, Array]:
+        """What each channel is multiplied by, and what is then added."""
+        factor = scale / np.sqrt(variance + self.epsilon)
+        return factor, bias - mean * factor
 
     def batch(self, x: Batched, *vectors: Batched) -> tuple[Batched, ...]:
         if self.training_mode:

@@ -7,7 +7,7 @@ import numpy as np
 
 from mspy import loops
 from mspy.ir import Array, DType, TensorType, Value, dims
-from mspy.ir.dtypes import FLOAT64, FLOATS, INT8, INT32, INTEGERS, NUMBERS
+from mspy.ir.dtypes import FLOAT32, FLOAT64, FLOATS, INT8, INT32, INTEGERS, NUMBERS
 from mspy.primitives._shapes import broadcast_pair, matmul_shape
 from mspy.primitives.arithmetic import Add, Mul
 from mspy.primitives.batching import Batched
@@ -20,6 +20,8 @@ from mspy.primitives.shape import ExpandDims, Squeeze, Transpose, reshape_array
 from mspy.primitives.sharding import Signature, broadcast_factors, factors_of
 from mspy.support.errors import ModelError
 from mspy.support.limits import require_memory
+
+_TERMS_AT_ONCE = 1 << 32
 
 
 def blas_operand(x: Array) -> Array:
@@ -47,7 +49,25 @@ def matrix_product(a: Array, b: Array) -> Array:
             return loops.cast(loops.cast(exact, np.int64), a.dtype)
     if b.ndim <= 2 < a.ndim:
         a = reshape_array(a, (math.prod(a.shape[:-1]), a.shape[-1]))
-    return np.asarray(np.matmul(blas_operand(a), blas_operand(b))).reshape(shape)
+    a, b = widened(a if a.ndim > 1 else a[None]), widened(b if b.ndim > 1 else b[:, None])
+    return (loops.matmul if a.dtype == FLOAT32 else _through_numpy)(a, b).reshape(shape)
+
+
+def _through_numpy(a: Array, b: Array) -> Array:
+    """Some rows at a time, since Ctrl-C cannot stop NumPy within a call."""
+    a, b = blas_operand(a), blas_operand(b)
+    y = np.empty(matmul_shape(a.shape, b.shape), a.dtype)  # type: ignore[arg-type]
+    terms = _TERMS_AT_ONCE // (32 if a.dtype in INTEGERS else 1)
+    rows = terms * y.shape[-2] // max(y.size * a.shape[-1], 1) + 1
+    for top in range(0, y.shape[-2], rows):
+        np.matmul(a[..., top : top + rows, :], b, out=y[..., top : top + rows, :])
+    return y
+
+
+def _product(a: Array, transpose_a: bool, b: Array, transpose_b: bool) -> Array:
+    return matrix_product(
+        a.mT if transpose_a and a.ndim > 1 else a, b.mT if transpose_b and b.ndim > 1 else b
+    )
 
 
 def require_broadcasts_to(x: TensorType, shape: tuple[Any, ...]) -> None:
@@ -89,11 +109,10 @@ class MatMul(Op, onnx="MatMul"):
         return TensorType(self.result_dtype(a, b), matmul_shape(*self.oriented(a.shape, b.shape)))
 
     def kernel(self, a: Array, b: Array) -> Array:
-        dtype = self.result_dtype(TensorType(a.dtype, ()), None)
+        dtype = self.dst_type or (INT32 if a.dtype == INT8 else a.dtype)
         if a.dtype in INTEGERS and a.dtype != dtype:
             a, b = loops.cast(a, np.int64), loops.cast(b, np.int64)
-        first, second = self.oriented(tuple(range(a.ndim)), tuple(range(b.ndim)))
-        return narrowed(matrix_product(a.transpose(first), b.transpose(second)), dtype)
+        return narrowed(_product(a, self.transpose_a, b, self.transpose_b), dtype)
 
     def batch(self, a: Batched, b: Batched) -> Batched:
         rank = max(a.rank, b.rank)
@@ -170,12 +189,12 @@ class Gemm(Op, onnx="Gemm"):
         return TensorType(dtype, shape)
 
     def kernel(self, a: Array, b: Array, c: Array | None = None) -> Array:
-        y = matrix_product(a.mT if self.transA and a.ndim > 1 else a, b.T if self.transB else b)
+        y = _product(a, self.transA, b, self.transB)
         if self.alpha != 1:
             y = y * self.alpha
         if c is not None and self.beta != 0:
             term = widened(c) if self.beta == 1 else widened(c) * self.beta
-            y = np.add(y, term, out=y if y.dtype == term.dtype else None)
+            y = loops.binary("add", y, term) if y.dtype == term.dtype else y + term
         return narrowed(y, a.dtype)
 
     def batch(self, a: Batched, b: Batched, c: Batched | None = None) -> tuple[Batched, ...]:

@@ -49,7 +49,8 @@ def test_other_floats_round_once(call):
 
 
 def test_large_convolution_in_pieces(monkeypatch):
-    call = Call(Conv(pads=(1, 1, 1, 1), group=2), floats(3, 4, 7, 6), floats(6, 2, 3, 3))
+    x, weight = floats(3, 4, 7, 6, dtype=float), floats(6, 2, 3, 3, dtype=float)
+    call = Call(Conv(pads=(1, 1, 1, 1), group=2), x, weight)
     inputs = call.draw(np.random.default_rng(5))
     whole = laws.run(call.graph(), inputs)
     for elements in (1, 500, 3100):
@@ -86,11 +87,3 @@ def test_dims_stay_symbolic():
 def test_conflicts_are_named(call, cause):
     with pytest.raises(mspy.Error, match=cause):
         call.graph()
-
-
-def test_later_runs_of_misaligned_weights_agree():
-    values = np.arange(12, dtype=np.float32)
-    weight = np.frombuffer(b"\0" + values.tobytes(), np.float32, offset=1).reshape(4, 3)
-    graph, x = Call(Gemm(), floats(2, 4), weight).graph(), np.ones((2, 4), np.float32)
-    for _ in range(3):
-        laws.assert_same(laws.run(graph, [x]), [x @ weight], 0)

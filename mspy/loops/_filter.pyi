@@ -1,3 +1,0 @@
-from mspy.ir.dtypes import Array
-
-def filter_rows(x: Array, weights: Array, offsets: Array) -> Array: ...
