@@ -122,11 +122,11 @@ class _Search:
             return found
         return found._replace(choice=self.space.trimmed(found.among(kept)))
 
-    def following(self, strategies: Mapping[Node, int] | None, limit: float) -> Solution:
+    def following(self, strategies: Mapping[Node, Iterable[int]] | None, limit: float) -> Solution:
         """The plan with these strategies. All that it proves is that no node can cost less."""
         if strategies is None:
             return Solution([], math.inf, math.inf)
-        found = self.within({node: [index] for node, index in strategies.items()}, limit)
+        found = self.within(strategies, limit)
         least = float(sum(own.min() for own in self.space.problem.own))
         return found._replace(bound=least) if found.cost < math.inf else found
 

@@ -2,10 +2,12 @@
 
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Final
 
 import numpy as np
 
-from mspy.ir import Array, Node, Value
+from mspy.ir import Array, Node, TensorType, Value
+from mspy.ir.dtypes import BOOL, INT64
 from mspy.parallel.costs import slice_bytes
 from mspy.parallel.layouts import Layout, cut
 from mspy.parallel.routes import Price, route_prices, traffic
@@ -13,37 +15,47 @@ from mspy.parallel.space import Space
 from mspy.parallel.strategies import static_shape
 from mspy.primitives.collectives import RankSlice
 
+_MASKS_AND_INDICES: Final = (BOOL, INT64)
 
-def data_parallel(space: Space) -> dict[Node, int] | None:
+
+def data_parallel(space: Space) -> dict[Node, list[int]] | None:
     """The strategies that split the batch over all devices and leave every weight whole.
 
     The batch is dim 0 of the first input, and of those that agree with it. A node that cannot split
-    it runs whole. There is no such plan unless the devices divide the batch.
+    it runs whole. One that makes a mask or indices may do either, since exporters index those
+    across the batch. There is no such plan unless the devices divide the batch.
     """
     shapes = {x: shape for x in space.graph.inputs if (shape := static_shape(x.type))}
     batch = next(iter(shapes.values()), (1,))[0]
     if batch % space.devices:
         return None
-    split: dict[Value | None, Layout] = {
-        x: Layout((cut(space.devices, 1), *Layout.whole(len(shape) - 1).cuts))
-        for x, shape in shapes.items()
-        if shape[0] == batch
-    }
-    chosen = {}
-    for node, (_, menu, inputs, _) in space.sites.items():
-        following = (
-            port.layouts.index(split[value])
-            for value, port in zip(node.inputs, inputs, strict=True)
-            if value in split and split[value] in port.layouts
+
+    def by_batch(value: Value) -> Layout | None:
+        shape = static_shape(value.type)
+        rest = Layout.whole(len(shape) - 1).cuts
+        return Layout((cut(space.devices, 1), *rest)) if shape[:1] == (batch,) else None
+
+    split = {x: layout for x in shapes if (layout := by_batch(x))}
+    allowed = {}
+    for node, (_, menu, inputs, outputs) in space.sites.items():
+        carried = [
+            (port, split[x]) for x, port in zip(node.inputs, inputs, strict=True) if x in split
+        ]
+        is_mask = all(
+            isinstance(y, TensorType) and y.dtype in _MASKS_AND_INDICES for y in menu.output_types
         )
-        chosen[node] = next(following, len(menu.strategies) - 1)
-        for value, layout in zip(node.outputs, menu.strategies[chosen[node]].outputs, strict=True):
+        if carried and is_mask and (resumed := by_batch(node.outputs[0])):
+            carried.append((outputs[0], resumed))
+        whole = len(menu.strategies) - 1
+        chosen = next((port.layouts.index(x) for port, x in carried if x in port.layouts), whole)
+        allowed[node] = sorted({chosen, whole}) if is_mask else [chosen]
+        for value, layout in zip(node.outputs, menu.strategies[chosen].outputs, strict=True):
             if layout.parts > 1:
                 split[value] = layout.settled
-    return chosen
+    return allowed
 
 
-def propagated(space: Space, pinned: Mapping[Node, Sequence[int]]) -> dict[Node, int]:
+def propagated(space: Space, pinned: Mapping[Node, Sequence[int]]) -> dict[Node, list[int]]:
     """MindSpore's sharding propagation: breadth first, each node suiting the one before.
 
     Nodes that no pin reaches are left out.
@@ -56,7 +68,7 @@ def propagated(space: Space, pinned: Mapping[Node, Sequence[int]]) -> dict[Node,
             if neighbour not in chosen:
                 chosen[neighbour] = _most_suited(space, neighbour, sources, targets)
                 queue.append(neighbour)
-    return chosen
+    return {node: [index] for node, index in chosen.items()}
 
 
 def _neighbours(

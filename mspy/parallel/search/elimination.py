@@ -4,28 +4,13 @@ import heapq
 import math
 import time
 from collections.abc import Sequence
-from typing import Final, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from mspy.ir import Array
+from mspy.parallel.search._min_plus import min_plus
 from mspy.parallel.search.problem import Choice, Memo, Pair, Problem
-
-_BLOCK: Final = 1 << 16  # Sums that are formed at once, few enough to stay in cache.
-
-
-def min_plus(left: Array, middle: Array, right: Array) -> Array:
-    """The cheapest way from each row of `left` to each column of `right`, through `middle`."""
-    left = left + middle
-    result = np.full((len(left), right.shape[1]), math.inf)
-    depth = max(min(_BLOCK // right.shape[1], len(middle)), 1)
-    height = max(_BLOCK // (depth * right.shape[1]), 1)
-    for k in range(0, len(middle), depth):
-        panel = np.ascontiguousarray(right[k : k + depth])
-        for i in range(0, len(left), height):
-            rows = result[i : i + height]
-            np.minimum(rows, (left[i : i + height, k : k + depth, None] + panel).min(1), out=rows)
-    return result
 
 
 def _through(own: Array, table: Array) -> Array:

@@ -1,0 +1,3 @@
+from mspy.ir import Array
+
+def min_plus(left: Array, middle: Array, right: Array) -> Array: ...
