@@ -1,5 +1,6 @@
 """`mspy run`."""
 
+import contextlib
 import time
 from pathlib import Path
 from typing import Any
@@ -28,33 +29,39 @@ def command(
 
     Under `mpiexec -n N`, each process runs one rank of a sharded folder.
     """
-    if outputs is not None:
-        options.require_writable(outputs, source, inputs)
     compiled, sharded = ((source / name).exists() for name in ("program.json", "plan.json"))
-    if source.is_dir() and not (compiled or sharded):
-        raise FileError(
-            f"the folder `{source}` has no program.json or plan.json",
-            hint="give a model, or a folder that `mspy compile` or `mspy shard` wrote",
-        )
-    if profile and not compiled:
-        raise UsageError(
-            "--profile times the kernels of a compiled folder", hint="run `mspy compile` first"
-        )
-    if threads is not None:
-        loops.set_threads(threads)
-    given: Inputs = {} if inputs is None else load_arrays(inputs)
-    started = time.perf_counter()
-    if sharded:
+    with contextlib.ExitStack() as loading:
+        if not (compiled or source.is_file()):  # Perhaps a plan that only this rank cannot find.
+            from mspy.parallel.mpi import failure_ends_job
+
+            loading.enter_context(failure_ends_job())
+        if outputs is not None:
+            options.require_writable(outputs, source, inputs)
+        if source.is_dir() and not (compiled or sharded):
+            raise FileError(
+                f"the folder `{source}` has no program.json or plan.json",
+                hint="give a model, or a folder that `mspy compile` or `mspy shard` wrote",
+            )
+        if profile and not compiled:
+            raise UsageError(
+                "--profile times the kernels of a compiled folder", hint="run `mspy compile` first"
+            )
+        if threads is not None:
+            loops.set_threads(threads)
+        given: Inputs = {} if inputs is None else load_arrays(inputs)
+        started = time.perf_counter()
+        load = mspy.load_program if compiled else mspy.load_plan if sharded else mspy.load
+        loaded: Any = load(source)
+    if compiled:
+        results = loaded.run(given, threads=threads)
+    elif sharded:
         from mspy.parallel.mpi import launched_rank
 
-        results = mspy.load_plan(source).run(given)
+        results = loaded.run(given)
         if launched_rank():  # Rank 0 writes and speaks for the job.
             return
-    elif compiled:
-        program = mspy.load_program(source)
-        results = program.run(given, threads=threads)
     else:
-        results = mspy.run(mspy.load(source), given)
+        results = mspy.run(loaded, given)
     seconds = time.perf_counter() - started
     if outputs is not None:
         save_arrays(outputs, results)
@@ -62,7 +69,7 @@ def command(
         from mspy.cli.profile import show_profile
 
         # A second run, since the first also pays for paging the weights in.
-        show_profile(program.profile(given, threads)[1])
+        show_profile(loaded.profile(given, threads)[1])
         console.say()
     console.table(_described(*pair) for pair in results.items())
     console.note(f"ran in {seconds:.2f} s" + (f", and wrote {outputs}" if outputs else ""))

@@ -60,27 +60,43 @@ class MpiWorld:
         return self._communicators[group]
 
 
-@contextlib.contextmanager
-def joined_job(devices: int) -> Iterator[MpiWorld]:
-    """Act as one rank. After a failure the process's exit ends the job, which would else hang."""
+def _everyone() -> Any:
+    """The first call starts MPI, and waits for all ranks to do so."""
     try:
         from mpi4py import MPI
-        from mpi4py.run import set_abort_status
     except (ImportError, RuntimeError) as error:
         raise UsageError(
             f"mpiexec started this process, but mpi4py cannot be used: {error}",
             hint="install mspy with its `mpi` extra, or leave out mpiexec to run in one process",
         ) from None
-    world = MpiWorld(MPI.COMM_WORLD)
+    return MPI.COMM_WORLD
+
+
+@contextlib.contextmanager
+def failure_ends_job() -> Iterator[None]:
+    """Under mpiexec, a failure in here makes the process's exit stop the ranks that wait for it."""
+    if launched_rank() is None:
+        yield
+        return
+    _everyone()  # A launcher overlooks a rank that exits before it has started MPI.
+    from mpi4py.run import set_abort_status
+
+    try:
+        yield
+    except BaseException:
+        set_abort_status(_FAILED)
+        raise
+
+
+@contextlib.contextmanager
+def joined_job(devices: int) -> Iterator[MpiWorld]:
+    """Act as one rank."""
+    world = MpiWorld(_everyone())
     if world.size != devices:
         raise UsageError(
             f"the plan is for {devices} devices, but the MPI job has {world.size} ranks",
             hint=f"start it with `mpiexec -n {devices}`, or plan with `--devices {world.size}`",
         )
-    try:
-        with member_of(world):
-            yield world
-    except BaseException:
-        set_abort_status(_FAILED)
-        raise
+    with failure_ends_job(), member_of(world):
+        yield world
     world.close()

@@ -36,7 +36,7 @@ class Partition(NamedTuple):
         """Those of the model, before slicing."""
         return [
             x.tensor.with_shape(whole_shape(static_shape(x.type), layout))
-            if layout.cuts
+            if layout.parts > 1
             else x.tensor
             for x, layout in zip(self.graph.inputs, self.inputs, strict=False)
         ]
@@ -135,11 +135,12 @@ class _Writer:
                 local, held = self.local[value]
                 moved[value, wanted] = self._moved(local, held, wanted, value.producer, node)
             inputs.append(value and moved[value, wanted])
-        self.builder.name = node.name
+        self.builder.name = f"{node.name}/once"
         for position in menu.signature.added:
             for group in strategy.outputs[0].partial:
                 inputs[position] = self._on_first(inputs[position], group)
 
+        self.builder.name = node.name
         if strategy.groups:
             shapes = [
                 layout.slice_shape(static_shape(y.type))

@@ -5,13 +5,14 @@ import math
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from mspy.ir import Node
+from mspy.ir import Graph, Node
 from mspy.parallel import facts
 from mspy.parallel.search.problem import Choice
 from mspy.parallel.space import Space
 from mspy.parallel.strategies import Menu, Splits, static_shape
 from mspy.primitives.convolution import Conv
 from mspy.primitives.products import Gemm
+from mspy.primitives.state import cells
 from mspy.support.errors import FileError, UsageError, did_you_mean
 from mspy.support.files import StrPath, read_text
 
@@ -112,27 +113,33 @@ def _objection(menu: Menu, splits: Splits) -> str:
     )
 
 
+def _first_weight(node: Node) -> str | None:
+    return next(filter(None, facts.parameter_names(node)), None)
+
+
 def _weight_keys(node: Node) -> list[str]:
     """MindSpore knows an operator by its primitive and a weight. It uses the first key."""
-    names = [name for name in facts.parameter_names(node) if name][:1]
+    if (name := _first_weight(node)) is None:
+        return []
     primitives = [_WITHOUT_BIAS.get(type(node.op), type(node.op).__name__), node.op_type]
     if node.graph is not None and node.graph.opset is None and node.source is not None:
         primitives.reverse()  # The file itself is MindSpore's.
-    return [f"{primitive}_{name}" for name in names for primitive in primitives]
+    return [f"{primitive}_{name}" for primitive in primitives]
 
 
-def strategy_file(space: Space, choice: Choice) -> dict[str, Any]:
-    """What MindSpore's `strategy_ckpt_config` loads."""
+def strategy_file(space: Space, choice: Choice, model: Graph) -> dict[str, Any]:
+    """What MindSpore's `strategy_ckpt_config` loads. It names no weight that folding made."""
+    known = {value.name for value in model.constants} | cells(model).keys()
     strategies, layouts = {}, {}
     for node, site in space.sites.items():
-        for key in _weight_keys(node)[:1]:
+        for key in _weight_keys(node)[:1] if _first_weight(node) in known else ():
             splits = site.menu.splits(space.strategy(node, choice))
             listed = [
                 list(counts) for counts in splits[: 2 if type(node.op) in _WITHOUT_BIAS else None]
             ]
             strategies[key] = {"stage": 0, "parallel_strategy": listed}
     for value in space.graph.constants:
-        if value.trainable and value.name:
+        if value.trainable and value.name and value.name in known:
             matrix, axes = space.held[value].under(choice).to_map(space.devices)
             layouts[value.name] = {
                 "dev_matrix": list(matrix),

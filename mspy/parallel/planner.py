@@ -18,8 +18,11 @@ from mspy.parallel.search import Ledger, Solution, solve_within
 from mspy.parallel.space import Space
 from mspy.parallel.strategies import MAX_DEVICES
 from mspy.parallel.summary import Summary
+from mspy.passes.folding import Folder
 from mspy.passes.inference import InputShapes, require_static_inputs
+from mspy.passes.rewriting import Pattern, Replacement, Rules, Site, rewrite, rule
 from mspy.passes.tidy import tidy
+from mspy.primitives.quantization import DynamicQuantizeLinear
 from mspy.support.errors import UnsupportedError, UsageError
 from mspy.support.limits import MAX_FOLDED_BYTES
 from mspy.support.memory import collector_paused
@@ -28,6 +31,8 @@ from mspy.support.text import byte_size, counted
 COST_MODELS: Final = ("time", "mindspore_training", "mindspore_inference")
 MODES: Final = ("search", "propagate")
 TIME_LIMIT: Final = 20.0
+# These reduce a whole tensor and then map it. No one signature says that, but their parts have one.
+_SPELLED_OUT: Final = (DynamicQuantizeLinear,)
 
 
 def shard(
@@ -63,7 +68,7 @@ def shard(
             found = search.following(propagated(space, pinned), search.limit)
         else:
             found = search.best(pinned, baseline)
-        return _plan(space, chip, search, search.required(found, bool(pins)), baseline)
+        return _plan(graph, chip, search, search.required(found, bool(pins)), baseline)
 
 
 def _require_options(devices: int, memory_limit: int | None, mode: str, time_limit: float) -> None:
@@ -88,10 +93,18 @@ def _cost_model(given: str | MindSporeCost, chip: Chip) -> CostModel:
     return TimeCost(chip) if given == "time" else MindSporeCost(given == "mindspore_training")
 
 
+@rule(Pattern(_SPELLED_OUT))
+def _spell_out(at: Site) -> Replacement:
+    parts: Replacement = at.op.decompose(*at.node.inputs)
+    return parts
+
+
 def _prepared(graph: Graph, input_shape: InputShapes | None) -> Graph:
     """A tidy copy in which every node has a name of its own, for strategies to go by."""
     graph = tidy(graph, input_shape, fold_limit=MAX_FOLDED_BYTES)
     require_static_inputs(graph)
+    if any(isinstance(node.op, _SPELLED_OUT) for node in graph.nodes):
+        rewrite(graph, Rules(_spell_out), Folder(graph, MAX_FOLDED_BYTES))
     given = {node.name for node in graph.nodes}
     taken = {""}
     for number, node in enumerate(graph.nodes):
@@ -159,15 +172,15 @@ class _Search:
         )
 
 
-def _plan(space: Space, chip: Chip, search: _Search, found: Solution, baseline: Solution) -> Plan:
-    choice, ledger = found.choice, search.ledger
+def _plan(model: Graph, chip: Chip, search: _Search, found: Solution, baseline: Solution) -> Plan:
+    space, choice, ledger = search.space, found.choice, search.ledger
     divided, transfers = partition(space, choice)
     summary = Summary(
         devices=space.devices,
         soc_version=chip.name,
         cost_model=space.model.name,
         cost=found.cost,
-        lower_bound=found.cost if found.optimal else found.bound,
+        lower_bound=found.cost if found.optimal else max(found.bound, 0.0),
         optimal=found.optimal,
         peak_memory_bytes=ledger.peak(choice),
         weight_bytes=sum(
@@ -183,4 +196,4 @@ def _plan(space: Space, chip: Chip, search: _Search, found: Solution, baseline: 
         operators={node.name: node.op_type for node in space.sites},
         collectives=transfers,
     )
-    return Plan(divided, summary, strategy_file(space, choice))
+    return Plan(divided, summary, strategy_file(space, choice, model))

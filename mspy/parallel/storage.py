@@ -5,9 +5,11 @@ files, one for each different slice, so nothing is stored twice and a rank maps 
 """
 
 import hashlib
+import itertools
 import json
 import math
-from collections.abc import Iterable, Sequence
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Final
 
@@ -65,11 +67,16 @@ def _file_name(layout: Layout, rank: int) -> str:
     )
 
 
-def _write_arrays(path: Path, arrays: Iterable[Array]) -> None:
+def _write_arrays(path: Path, arrays: Iterable[Array]) -> int:
+    """Gives the file's CRC-32."""
+    checksum = 0
     with path.open("wb") as file:
         for array in arrays:
-            file.writelines(chunks(array))
-            file.write(bytes(_padded(array.nbytes) - array.nbytes))
+            padding = np.zeros(_padded(array.nbytes) - array.nbytes, np.uint8)
+            for chunk in itertools.chain(chunks(array), [padding]):
+                file.write(chunk.data)
+                checksum = zlib.crc32(chunk.data, checksum)
+    return checksum
 
 
 def _digest(document: dict[str, Any]) -> str:
@@ -104,18 +111,22 @@ def save(folder: StrPath, partition: Partition, summary: Summary, mindspore: Any
         for rank in layout.holders():
             files.setdefault(_file_name(layout, rank), []).append((index, rank))
     with replace_folder(folder, is_plan_folder) as scratch:
+        (weights := scratch / _WEIGHTS).mkdir()
+        checksums = {_WHOLE: _write_arrays(weights / _WHOLE, track(whole, "writing weights"))}
+        for name, slices in track(files.items(), "writing slices"):
+            arrays = (partition.weight_slice(*each) for each in slices)
+            checksums[name] = _write_arrays(weights / name, arrays)
+        document["crc32"] = checksums
         (scratch / PLAN_FILE).write_text(json.dumps(document | {"sha256": _digest(document)}))
         (scratch / STRATEGY_FILE).write_text(json.dumps(mindspore))
-        (scratch / _WEIGHTS).mkdir()
-        _write_arrays(scratch / _WEIGHTS / _WHOLE, track(whole, "writing weights"))
-        for name, slices in track(files.items(), "writing slices"):
-            _write_arrays(scratch / _WEIGHTS / name, (partition.weight_slice(*s) for s in slices))
 
 
 def load(folder: StrPath) -> tuple[Partition, Summary, Any]:
     try:
         document = json.loads(read_text(Path(folder) / PLAN_FILE, "plan"))
         version = document["format_version"]
+        if type(version) is not int or version < 1:
+            raise ValueError("format_version is not a version")
         if version > FORMAT_VERSION:
             raise FileError(
                 f"the plan in `{folder}` has format_version {version}, and this mspy reads up to "
@@ -127,7 +138,9 @@ def load(folder: StrPath) -> tuple[Partition, Summary, Any]:
         summary = Summary.from_json(document["summary"])
         return _partition(Path(folder), document, summary.devices), summary, document["mindspore"]
     except _MALFORMED as error:
-        cause = error.message if isinstance(error, ModelError) else repr(error)
+        cause = (
+            f"it lacks {error}" if isinstance(error, KeyError) else getattr(error, "message", error)
+        )
         raise _damaged(folder, f"{PLAN_FILE} cannot be read: {cause}") from None
 
 
@@ -138,10 +151,15 @@ def _damaged(folder: StrPath, cause: str) -> FileError:
     )
 
 
-def _mapped(folder: Path, name: str, nbytes: int) -> memoryview:
+def _mapped(folder: Path, name: str, nbytes: int, checksums: Mapping[str, int]) -> memoryview:
     data = map_file(folder / _WEIGHTS / name, "weights file")
     if len(data) != nbytes:
         raise _damaged(folder, f"{_WEIGHTS}/{name} has {len(data):,} bytes, not {nbytes:,}")
+    checksum = 0
+    for chunk in chunks(np.frombuffer(data, np.uint8)):
+        checksum = zlib.crc32(chunk.data, checksum)
+    if checksum != checksums.get(name):
+        raise _damaged(folder, f"{_WEIGHTS}/{name} has been changed since it was written")
     return data
 
 
@@ -153,7 +171,8 @@ def _array(data: memoryview, kind: TensorType, offset: int) -> Array:
 def _partition(folder: Path, document: Any, devices: int) -> Partition:
     if type(devices) is not int or not 1 <= devices <= MAX_DEVICES:
         raise ValueError("the number of devices is out of range")
-    whole = _mapped(folder, _WHOLE, document["whole_bytes"])
+    checksums = dict(document["crc32"])
+    whole = _mapped(folder, _WHOLE, document["whole_bytes"], checksums)
 
     def fetch(entry: Any) -> Array:
         if "offset" not in entry:
@@ -168,29 +187,41 @@ def _partition(folder: Path, document: Any, devices: int) -> Partition:
         [_layout(cuts, devices) for cuts in document["layouts"][side]]
         for side in ("inputs", "weights", "outputs")
     )
-    values = [*graph.inputs, *graph.outputs]
-    for value, layout in zip(values, inputs + weights + outputs, strict=True):
+    if (len(inputs + weights), len(outputs)) != (len(graph.inputs), len(graph.outputs)):
+        raise ValueError("each input and output needs one layout")
+    for value, layout in zip(
+        [*graph.inputs, *graph.outputs], inputs + weights + outputs, strict=True
+    ):
         if layout.parts > 1 and len(layout.cuts) != len(static_shape(value.type)):
             raise ValueError("a layout does not fit its tensor")
+    if not all(x.tensor.is_static for x in graph.inputs) or any(x.parts == 1 for x in weights):
+        raise ValueError("an input has open dims, or a weight among them is not cut")
     kinds = [value.tensor for value in graph.inputs[len(inputs) :]]
-    return Partition(devices, graph, inputs, weights, outputs, _Slices(folder, kinds, weights))
+    slices = _Slices(folder, kinds, weights, checksums)
+    return Partition(devices, graph, inputs, weights, outputs, slices)
 
 
 def _layout(cuts: Any, devices: int) -> Layout:
     layout = Layout(tuple(Group(int(size), int(stride)) for size, stride in cuts))
     if any(min(group) < 1 or devices % math.prod(group) for group in layout.cuts):
         raise ValueError("a layout does not fit the devices")
-    if layout.parts > devices or layout.holder(devices - 1) >= devices:
+    used = sorted((group for group in layout.cuts if group.size > 1), key=lambda g: g.stride)
+    if any(high.stride % math.prod(low) for low, high in itertools.pairwise(used)):
         raise ValueError("a layout cuts two dims among the same ranks")
     return layout
 
 
 class _Slices:
-    """Maps a file when a rank first asks for one of its slices."""
+    """Maps and checks a file when a rank first asks for one of its slices."""
 
     def __init__(
-        self, folder: Path, kinds: Sequence[TensorType], layouts: Sequence[Layout]
+        self,
+        folder: Path,
+        kinds: Sequence[TensorType],
+        layouts: Sequence[Layout],
+        checksums: Mapping[str, int],
     ) -> None:
+        self._checksums = checksums
         self._folder, self._kinds, self._layouts = folder.absolute(), kinds, layouts
         self._offsets: list[int] = []
         self._sizes: dict[str, int] = {}  # Those of rank 0's files. Other ranks' are as long.
@@ -204,5 +235,6 @@ class _Slices:
         layout = self._layouts[index]
         name = _file_name(layout, rank)
         if name not in self._files:
-            self._files[name] = _mapped(self._folder, name, self._sizes[_file_name(layout, 0)])
+            nbytes = self._sizes[_file_name(layout, 0)]
+            self._files[name] = _mapped(self._folder, name, nbytes, self._checksums)
         return _array(self._files[name], self._kinds[index], self._offsets[index])

@@ -36,7 +36,10 @@ class Summary(NamedTuple):
     @staticmethod
     def from_json(data: Any) -> "Summary":
         summary = Summary(**data)
+        if not 0 <= summary.lower_bound <= summary.cost or not (summary.optimal or summary.cost):
+            raise ValueError("the cost and its bound do not agree")
         return summary._replace(
+            soc_version=str(summary.soc_version),
             strategies={name: tuple(map(tuple, s)) for name, s in data["strategies"].items()},
             collectives=[Transfer(**each) for each in data["collectives"]],
         )

@@ -18,7 +18,7 @@ from mspy.primitives.operands import require_choice, require_rank, same_dtype, s
 from mspy.primitives.products import MatMul
 from mspy.primitives.reduce import ReduceMax
 from mspy.primitives.shape import BroadcastTo, ExpandDims, move_axis, reshape
-from mspy.primitives.sharding import Signature
+from mspy.primitives.sharding import Factors, Shard, Signature, broadcast_factors
 from mspy.primitives.slicing import Concat, Pad, StridedSliceOnnx
 from mspy.primitives.softmax import Softmax
 from mspy.primitives.unary import Tanh
@@ -151,16 +151,33 @@ class Attention(Composite, onnx=Onnx("Attention", 23)):
         return scores
 
     def sharding(self, query: TensorType, *others: TensorType | None) -> Signature:
-        """By batch, and by head where heads have an axis of their own."""
-        batch, heads = query.shape[:2]
-        by_head = (0, 1 if query.rank == 4 else None, None, None)
-        inputs = [x and by_head[: x.rank] for x in (query, *others)]
-        if len(others) > 2 and (mask := others[2]):
-            pairs = zip(
-                (1,) * (4 - mask.rank) + mask.shape, (batch, heads, 0, 0), by_head, strict=True
+        """By batch and by head, and by query where its position does not matter."""
+        key, _, mask, *_, lengths = (*others, *[None] * 4)[:6]
+        assert key is not None
+        heads = _by_heads(query, self.q_num_heads)[1], _by_heads(key, self.kv_num_heads)[1]
+        window = max(self.left_window_size, self.right_window_size) >= 0
+        row = None if self.is_causal or window or lengths else 2
+
+        def laid_out(x: TensorType, position: int | None = None) -> Factors:
+            return {4: (0, 1, position, None), 3: (0, position, 1), 1: (0,)}[x.rank]
+
+        inputs = [
+            laid_out(query, row),
+            *(None if x is None or i == 2 else laid_out(x) for i, x in enumerate(others)),
+        ]
+        scores = (0, 1, row, None)
+        if mask is not None:
+            inputs[3] = broadcast_factors(
+                mask.shape, (*_by_heads(query, self.q_num_heads)[:3], 0), scores
             )
-            inputs[3] = tuple(f if dim == full else None for dim, full, f in pairs)[4 - mask.rank :]
-        return Signature(tuple(inputs), (by_head[: query.rank], *[by_head] * 3)[: self.num_outputs])
+        cache = (0, 1, None, None)
+        outputs = (laid_out(query, row), cache, cache, scores)[: self.num_outputs]
+        return Signature(tuple(inputs), outputs, extents=tuple((1, int(n)) for n in heads))
+
+    def local(self, shard: Shard, *inputs: Value | None) -> tuple[Value, ...]:
+        ways = shard.splits.get(1, 1)
+        queries, keys = (n and n // ways for n in (self.q_num_heads, self.kv_num_heads))
+        return self.replace(q_num_heads=queries, kv_num_heads=keys).multi(*inputs)
 
 
 def _masked(scores: Value, mask: Value | None) -> Value:
@@ -224,9 +241,14 @@ class RotaryEmbedding(Composite, onnx=Onnx("RotaryEmbedding", 23)):
         return _joined_heads(Concat(axis=3)(*parts) if len(parts) > 1 else parts[0], x.rank)
 
     def sharding(self, x: TensorType, cos: Any, sin: Any, positions: Any = None) -> Signature:
-        own = (0, 1, 2, None) if x.rank == 4 else (0, 2, None)
+        own = (0, 1, 2, None) if x.rank == 4 else (0, 2, 1)
         sizes = x.shape[0], x.shape[-2]
         given = zip((0, 2), (positions or cos).shape, sizes, strict=False)
         rows = tuple(factor if dim == full else None for factor, dim, full in given)
         tables = (None, None, rows) if positions else ((*rows, None),) * 2
-        return Signature((own, *tables), (own,))
+        heads = int(_by_heads(x, self.num_heads)[1])
+        return Signature((own, *tables), (own,), extents=((1, heads),))
+
+    def local(self, shard: Shard, *inputs: Value | None) -> Value:
+        heads = self.num_heads and self.num_heads // shard.splits.get(1, 1)
+        return self.replace(num_heads=heads)(*inputs)

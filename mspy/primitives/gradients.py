@@ -22,7 +22,7 @@ from mspy.primitives.operands import require_rank, require_single, same_dtype, s
 from mspy.primitives.pooling import MaxPool
 from mspy.primitives.reduce import ReduceMean
 from mspy.primitives.shape import ExpandDims, Reshape, Transpose, reshape
-from mspy.primitives.sharding import Signature
+from mspy.primitives.sharding import Shard, Signature
 from mspy.primitives.slicing import StridedSliceOnnx
 from mspy.primitives.softmax import LogSoftmax, Softmax
 from mspy.primitives.state import Assign, AssignSub, Cell, Effect, Load, require_kind
@@ -142,6 +142,15 @@ class SparseSoftmaxCrossEntropyWithLogits(Expanded):
         require_rank(logits, 2)
         same_shape(logits.shape[:1], labels.require(INTEGERS).shape)
         return logits.require(FLOATS).with_shape(logits.shape if self.is_grad else ())
+
+    def sharding(self, logits: TensorType, labels: TensorType) -> Signature:
+        return Signature(((0, None), (0,)), ((0, None) if self.is_grad else (),), "mean")
+
+    def local(self, shard: Shard, logits: Value, labels: Value) -> Value:
+        result = self(logits, labels)  # A gradient is of the mean over all devices' rows.
+        return (
+            RealDiv()(result, constant(shard.splits[0], result.dtype)) if self.is_grad else result
+        )
 
     def decompose(self, logits: Value, labels: Value) -> Value:
         if not self.is_grad:

@@ -1,6 +1,8 @@
 """`mspy shard`, its folder, and `mspy run` on that folder, alone and under mpiexec."""
 
+import itertools
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -126,6 +128,9 @@ def test_a_folder_with_other_files_is_kept(folder):
         ("plan.json", lambda x: x.replace(b'"stride": 1', b'"stride": 2'), "has been changed"),
         ("plan.json", lambda x: x[:-9], "cannot be read"),
         ("plan.json", lambda x: b"[]", "cannot be read"),
+        ("plan.json", lambda x: x.replace(b'version": 1', b'version": "1"'), "not a version"),
+        ("plan.json", lambda x: b'{"format_version": 1}', "lacks 'sha256'"),
+        ("weights/4x1-rank3.bin", lambda x: x[::-1], "4x1-rank3.bin has been changed"),
         ("weights/whole.bin", lambda x: x + b"\0", "bytes, not"),
         ("weights/4x1-rank3.bin", lambda x: x[:-1], "4x1-rank3.bin has"),
     ],
@@ -152,38 +157,58 @@ def test_a_loaded_plan_saves_the_same_files(sharded):
 
 
 def test_format_version_1_still_opens():
-    """relu(x @ w) @ w + b on 2 devices, where w is arange(32 * 32) % 7 - 3 and b is arange(32)."""
     plan = mspy.load_plan(Path(__file__).parent / "plan_v1")
-    x, w = np.arange(64.0).reshape(2, 32) % 5, np.arange(32 * 32).reshape(32, 32) % 7 - 3
-    assert np.array_equal(plan.run({"x": x})["y"], (x @ w).clip(0) @ w + np.arange(32))
+    x = np.arange(64.0).reshape(4, 16) % 5
+    u, v, w = (np.arange(256).reshape(16, 16) % n - n // 2 for n in (3, 5, 7))
+    y = ((x @ w).clip(0) @ v + np.arange(16)).clip(0) @ u @ w
+    results = plan.run({"x": x})
+    assert np.array_equal(results["y"], y) and results["peak"] == y.max()
+    assert plan.strategies["Gemm_0"] == ((1, 2), (2, 2), (2,))
+    assert len({each.collective for each in plan.collectives}) == 4
 
 
-def mpiexec(folder, ranks):
+def mpiexec(*lines):
+    """A process on this machine for each command line."""
     pytest.importorskip("mpi4py")
     launcher = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
     if launcher is None:
         pytest.skip("there is no mpiexec")
-    line = [launcher, "-n", str(ranks), sys.executable, "-m", "mspy", *run_line(folder)]
-    root = Path(mspy.__file__).parents[1]
-    return subprocess.run(line, capture_output=True, text=True, timeout=120, cwd=root)
+    command = []
+    for line, same in itertools.groupby(lines):
+        command += [":", "-n", str(len(list(same))), sys.executable, "-m", "mspy", *line]
+    return subprocess.run(
+        [launcher, *command[1:]],
+        capture_output=True,
+        text=True,
+        timeout=120,
+        cwd=Path(mspy.__file__).parents[1],
+        env=os.environ | {"HYDRA_LAUNCHER": "fork", "MPIEXEC_TIMEOUT": "100"},
+    )
 
 
 def test_four_processes_give_the_bits_of_one(sharded):
-    done = mpiexec(sharded, 4)
+    done = mpiexec(*[run_line(sharded)] * 4)
     assert (done.returncode, done.stderr.count("wrote")) == (0, 1), done.stderr
     alone = mspy.load_plan(sharded / "plan").run(dict(np.load(sharded / "in.npz")))
     laws.assert_same(outputs(sharded), list(alone.values()), 0)
 
 
 def test_a_wrong_world_size(sharded):
-    done = mpiexec(sharded, 2)
+    done = mpiexec(*[run_line(sharded)] * 2)
     assert done.returncode == 2
     assert "the plan is for 4 devices, but the MPI job has 2 ranks" in done.stderr
 
 
 def test_a_failing_rank_ends_the_job(sharded):
     (sharded / "plan" / "weights" / "4x1-rank2.bin").unlink()
-    done = mpiexec(sharded, 4)
-    assert done.returncode != 0
+    done = mpiexec(*[run_line(sharded)] * 4)
+    assert done.returncode != 0 and "timed out" not in done.stdout
     assert "4x1-rank2.bin" in done.stderr
     assert not (sharded / "out.npz").exists()
+
+
+def test_a_rank_that_cannot_load_ends_the_job(folder):
+    assert shard(folder, devices=2) == 0
+    done = mpiexec(run_line(folder), ["run", f"{folder}/absent"])
+    assert done.returncode != 0 and "timed out" not in done.stdout
+    assert "absent" in done.stderr

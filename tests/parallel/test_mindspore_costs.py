@@ -106,6 +106,17 @@ def test_propagation_from_the_first_product(cost_model):
     ]
 
 
+def test_the_strategy_file_names_no_weight_that_folding_made():
+    with Network() as net:
+        product = MatMul()(net.input(8, 8), net.weight(8, 8))
+        graph = net.returning(FloorDiv()(product, FloorDiv()(net.weight(8), net.weight(8))))
+    written = planned(graph).mindspore_strategies
+    assert [*written["parallel_strategy_item"], *written["parallel_layout_item"]] == [
+        "MatMul_w0",
+        "w0",
+    ]
+
+
 def test_the_strategy_file_goes_out_and_comes_back():
     graph = mlp(8, 512, 16)
     given = {"MatMul_w0": {"stage": 0, "parallel_strategy": [[2, 2], [2, 1]]}}

@@ -20,7 +20,10 @@ from mspy.primitives.activations import ReLU
 from mspy.primitives.arithmetic import Add
 from mspy.primitives.collectives import Collective
 from mspy.primitives.indexing import NonZero
+from mspy.primitives.op import Op
+from mspy.primitives.quantization import DynamicQuantizeLinear
 from mspy.primitives.randomness import RandomNormalLike
+from mspy.primitives.registry import operators
 from mspy.primitives.sequence import SplitToSequence
 from mspy.primitives.shape import reshape
 from mspy.primitives.slicing import Concat
@@ -53,6 +56,39 @@ def test_strategies_of_every_operator(call):
         choice = list(random_choice(space, rng))
         choice[site.variable] = index
         assert_unsharded(space, choice, call.draw(rng), 2e-2 if halves else 1e-4)
+
+
+# Their results depend on all of an input, on none of its elements, or on a draw.
+NEVER_SPLIT = {"Shape", "Size", "NonZero", "Compress", "Range", "EyeLike", "ApplyMomentum"}
+NEVER_SPLIT_FAMILIES = {
+    "collectives",
+    "control",
+    "foreign",
+    "randomness",
+    "sequence",
+    "state",
+    "tuples",
+    "unknown",
+}
+
+
+def test_every_operator_that_can_be_split_says_how():
+    silent = {
+        name
+        for name, op in operators().items()
+        if op.sharding is Op.sharding
+        and op.__module__.startswith("mspy.")
+        and op.__module__.rpartition(".")[2] not in NEVER_SPLIT_FAMILIES
+    }
+    assert silent - NEVER_SPLIT == {"DynamicQuantizeLinear"}
+
+
+def test_dynamic_quantisation_sends_only_its_range():
+    with Network() as net:
+        graph = net.returning(*DynamicQuantizeLinear().multi(ReLU()(net.input(4, 2**18))))
+    plan, inputs = mspy.shard(graph, 4, pin={"ReLU_0": [4, 1]}), inputs_for(graph)
+    assert [(each.collective, each.nbytes) for each in plan.collectives] == [("AllReduce", 4)] * 2
+    laws.assert_same(run(plan, *inputs), laws.run(graph, inputs), 0)
 
 
 @pytest.mark.parametrize("model", [TIME, MindSporeCost()], ids=lambda model: model.name)

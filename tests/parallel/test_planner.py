@@ -5,7 +5,11 @@ from helpers.networks import Network, inputs_for, mlp, transformer
 
 import mspy
 from mspy.primitives.activations import ReLU
+from mspy.primitives.cast import Cast
+from mspy.primitives.indexing import Gather
+from mspy.primitives.logic import Select
 from mspy.primitives.products import MatMul
+from mspy.primitives.shape import reshape
 from mspy.primitives.state import AssignAdd, Cell, Parameter
 
 
@@ -16,6 +20,16 @@ def test_a_large_batch_is_data_parallel_and_a_small_one_splits_weights():
     assert small.data_parallel_cost is None
     assert small.strategies["MatMul_0"] == ((1, 1), (1, 8))
     assert small.collectives == [("ReduceScatter", 8, 4 * 4096, "MatMul_1")]
+
+
+@pytest.mark.parametrize("cost_model", ["time", "mindspore_training"])
+def test_data_parallelism_survives_a_mask_that_is_indexed_across_the_batch(cost_model):
+    with Network() as net:
+        x, mask = net.input(4, 4096), net.input(4, 1, dtype=np.int64)
+        flags = Gather()(reshape(Cast(to=np.dtype(bool))(mask), (4,)), [[3], [2], [1], [0]])
+        graph = net.returning(Select()(flags, MatMul()(x, net.weight(4096, 1)), x))
+    plan = mspy.shard(graph, 4, cost_model=cost_model)
+    assert plan.data_parallel_cost == pytest.approx(plan.cost, rel=0.01)
 
 
 def test_a_memory_limit_is_met_and_the_plan_runs():

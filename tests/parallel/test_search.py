@@ -12,6 +12,7 @@ from mspy.device import chip_named
 from mspy.parallel.costs import MindSporeCost, TimeCost
 from mspy.parallel.memory import ledger_of
 from mspy.parallel.search import Ledger, Problem, Tenant, solve, solve_within
+from mspy.parallel.search._min_plus import min_plus
 from mspy.parallel.search.integer import solve_integer
 from mspy.parallel.space import Space
 from mspy.passes.tidy import tidy
@@ -44,6 +45,17 @@ def random_problem(seed, variables=7):
         for v, size in enumerate(sizes)
     ]
     return Problem(own, {(u, v): costs(sizes[u], sizes[v]) for u, v in pairs}), Ledger(3, tenants)
+
+
+@pytest.mark.parametrize("sizes", [(1, 1, 1), (5, 40, 16), (33, 7, 50)])
+def test_the_pruned_product_equals_the_plain_one(sizes):
+    rng = np.random.default_rng(0)
+    left, middle, right = (
+        np.where(rng.random(shape) < 0.3, math.inf, np.exp(rng.normal(0, 3, shape)))
+        for shape in (sizes[:2], sizes[1], sizes[:0:-1])
+    )
+    plain = ((left + middle)[:, :, None] + right.T).min(1)
+    assert np.array_equal(min_plus(left, middle, right.T), plain)
 
 
 def assert_best(found, problem, least):

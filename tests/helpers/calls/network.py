@@ -129,6 +129,13 @@ CALLS = [
     Call(Attention(q_num_heads=2, kv_num_heads=2), X, X, X, bools(4, 4)),
     Call(Attention(num_outputs=4), HEADS, KEYS, KEYS, floats(2, 1, 3, 10), KEYS, KEYS),
     Call(RotaryEmbedding(rotary_embedding_dim=4), HEADS, TABLE, TABLE, ints(2, 3, low=0, high=7)),
+    Call(
+        Attention(q_num_heads=4, kv_num_heads=2),
+        floats(2, 6, 8),
+        *[floats(2, 6, 4)] * 2,
+        floats(4, 6, 6),
+    ),
+    Call(RotaryEmbedding(num_heads=2), floats(2, 4, 8), floats(2, 4, 2), floats(2, 4, 2)),
     Call(RotaryEmbedding(interleaved=True, num_heads=1), X, floats(2, 4, 3), floats(2, 4, 3)),
     layer(recurrent.RNN(activations=("LeakyRelu",), activation_alpha=(0.5,))),
     layer(recurrent.GRU(direction="reverse", linear_before_reset=True), LENGTHS),

@@ -3,6 +3,7 @@
 import json
 import re
 import tempfile
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -36,15 +37,22 @@ def seeds():
     return list(map(packed, [*programs()[::4], *plans * 8]))
 
 
+def file_bytes(content):
+    sized = type(content) is int and 0 <= content < 1 << 20
+    return bytes(content) if sized else json.dumps(content).encode()
+
+
 def unpack(files, folder):
     for name, content in files.items():
         if re.fullmatch(r"(\w{1,20}/)?[\w-]{1,100}\.\w{1,4}", name, re.ASCII):
             if name == storage.PLAN_FILE and isinstance(content, dict):
-                content.pop("sha256", None)  # Sign it again, or no edit would get any further.
+                # Sign it again, or no edit would get any further.
+                content["crc32"] = {
+                    Path(other).name: zlib.crc32(file_bytes(x)) for other, x in files.items()
+                }
                 content["sha256"] = storage._digest(content)
             (folder / name).parent.mkdir(exist_ok=True)
-            sized = type(content) is int and 0 <= content < 1 << 20
-            (folder / name).write_bytes(bytes(content) if sized else json.dumps(content).encode())
+            (folder / name).write_bytes(file_bytes(content))
 
 
 def consume(data):
