@@ -1,5 +1,6 @@
 """The command line. Each command is a module, imported only when it is asked for."""
 
+import gc
 import importlib
 import signal
 import sys
@@ -62,7 +63,9 @@ def cli() -> None:
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     # As an exception, a kill lets half-written outputs be cleaned up.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    sys.exit(execute(sys.argv[1:] if arguments is None else arguments))
+    status = execute(sys.argv[1:] if arguments is None else arguments)
+    gc.freeze()  # Python would otherwise take a large graph apart on its way out.
+    sys.exit(status)
 
 
 def execute(arguments: Sequence[str]) -> int:

@@ -9,7 +9,7 @@ import click
 from mspy.cli import console, options
 from mspy.formats.loading import load
 from mspy.formats.saving import save_as, stored_bytes, suffix_like
-from mspy.ir import Graph, Node
+from mspy.ir import Graph, Operator
 from mspy.passes.folding import FOLD_LIMIT, nested_graphs
 from mspy.passes.simplify import simplify
 from mspy.support.errors import UsageError
@@ -67,14 +67,15 @@ def command(
 
 
 def _summary(graph: Graph, size: int) -> dict[str, Any]:
-    nodes = (node for each in nested_graphs(graph) for node in each.nodes)
-    counts = Counter(_spelling(graph, node) for node in nodes)
+    nodes = [node for each in nested_graphs(graph) for node in each.nodes]
+    spellings = {op: graph.opset and _onnx_name(op) for op in {node.op for node in nodes}}
+    counts = Counter([spellings[node.op] or node.op_type for node in nodes])
     return {"nodes": counts.total(), "bytes": size, "operators": dict(counts)}
 
 
-def _spelling(graph: Graph, node: Node) -> str:
-    onnx = getattr(node.op, "onnx", None) if graph.opset else None
-    return onnx.op_type if onnx else node.op_type
+def _onnx_name(op: Operator) -> str | None:
+    onnx = getattr(op, "onnx", None)
+    return onnx.op_type if onnx else None
 
 
 def _show(report: dict[str, Any], out: Path) -> None:

@@ -1,7 +1,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, final
 
-from mspy.ir import Dim, Graph, Node, TensorType, Value
+from mspy.ir import Expr, Graph, Node, TensorType, Value
 from mspy.passes.folding import Folder
 from mspy.passes.rewriting import Rules
 from mspy.primitives.op import Op
@@ -32,7 +32,7 @@ class Site:
         """Whether the graph's opset has this as one operator."""
     def value_of(self, type: TensorType) -> Value | None:
         """An earlier value with these symbolic elements."""
-    def place_of(self, dim: Dim) -> tuple[Value, int] | None:
+    def place_of(self, dim: Expr) -> tuple[Value, int] | None:
         """The earliest value that has this symbolic dim, and on which axis."""
     def inline(
         self, body: Graph, arguments: Sequence[Value], prefix: str = ""

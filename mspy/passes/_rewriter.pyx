@@ -42,6 +42,7 @@ cdef class Site:
     cdef dict awake  # Node -> how many nodes further down it wakes in turn.
     cdef set stale  # Nodes whose inputs have changed type.
     cdef set distinct  # Small constants that are known to have no twin.
+    cdef dict deferred  # The folder's.
     cdef dict computed, known, places  # What comes before `node`, by three kinds of key.
     cdef dict absorbed  # Node -> the removed nodes that it stands for.
     cdef list removed
@@ -50,7 +51,7 @@ cdef class Site:
         self.graph, self.rules, self.folder, self.nested = graph, rules, folder, nested
         self.traits, self.memo, self.awake, self.absorbed = {}, {}, {}, {}
         self.stale, self.distinct, self.removed = set(), set(), []
-        self.builder = Builder(graph, memo=self.memo)
+        self.builder, self.deferred = Builder(graph, memo=self.memo), folder.deferred
 
     @property
     def op(self):
@@ -67,7 +68,7 @@ cdef class Site:
         return alive(self.known.get(type))
 
     def place_of(self, dim):
-        cdef Value value = alive(self.places.get(dim))
+        cdef Value value = alive(self.places.get(dim.key))
         return None if value is None else (value, value.type.shape.index(dim))
 
     def inline(self, Graph body, arguments, str prefix=""):
@@ -170,7 +171,9 @@ cdef class Site:
             self.infer_again(node)
         if traits.pure and ((reach >= 0 and self.fold(node)) or self.merge(node)):
             return True
-        if reach >= 0:
+        if self.first_sweep and traits.rules and is_shape_arithmetic(node):
+            self.awake[node] = 0  # Most of it is dead by the next sweep, so its rules can wait.
+        elif reach >= 0:
             if self.fuel > 0 and self.apply_rules(node, traits.rules):
                 return True
             if traits.nested and self.descend(node):
@@ -189,9 +192,9 @@ cdef class Site:
             return
         if kind.items is not None:
             self.known[kind] = value
-        for dim in <tuple>kind.shape:
-            if type(dim) is not int and alive(self.places.get(dim)) is None:
-                self.places[dim] = value
+        for dim in <tuple>kind.shape:  # A dim's key hashes faster than the dim does.
+            if type(dim) is not int and alive(self.places.get(dim.key)) is None:
+                self.places[dim.key] = value
 
     cdef void wake(self, Value value, Py_ssize_t reach) except *:
         for user in value._uses:
@@ -212,7 +215,7 @@ cdef class Site:
         cdef Value value
         cdef bint constant = True
         for value in node.inputs:
-            if value is not None and value.constant is None and value not in self.folder.deferred:
+            if value is not None and value.constant is None and value not in self.deferred:
                 constant = False
                 break
         if not constant:
@@ -254,6 +257,7 @@ cdef class Site:
         cdef Pattern pattern
         if not rules:
             return False
+        cdef list added = self.builder.added
         self.builder.before = node
         for pattern, function in rules:
             results = pattern.apply(node, function, self)
@@ -262,7 +266,8 @@ cdef class Site:
                 self.replace(node, results if type(results) is tuple else (results,))
                 self.adopt(node)
                 return True
-            self.retract(0)
+            if added:
+                self.retract(0)
         return False
 
     cdef void retract(self, Py_ssize_t start) except *:
@@ -366,6 +371,11 @@ cdef class Site:
                 found.update(dict.fromkeys(fresh))
                 pending += fresh
             node.origins = tuple(dict.fromkeys([name for other in found for name in other.origins]))
+
+
+cdef bint is_shape_arithmetic(Node node) except -1:
+    kind = (<Value>node.outputs[0]).type if node.outputs else None
+    return type(kind) is TensorType and kind.items is not None
 
 
 cdef Value alive(Value value):

@@ -9,9 +9,9 @@ import numpy as np
 
 from mspy.ir import Array, Graph, Node, TensorType, Value, run_node
 from mspy.ir.dtypes import FLOATS, INTEGERS, NATIVE, STRING
+from mspy.passes.effort import steps
 from mspy.passes.weights import Spill, digest, release_pages
 from mspy.primitives.arithmetic import FloorDiv, Mod, RealDiv
-from mspy.primitives.control import Loop
 from mspy.primitives.unary import Reciprocal, Rsqrt
 from mspy.support.errors import Error, InputError, ModelError, ModelWarning
 from mspy.support.limits import MAX_FOLDED_BYTES
@@ -22,7 +22,10 @@ SMALL_BYTES = 1024  # Up to here, constants are compared by their bytes.
 _DEFERRED_BYTES = 1 << 24  # The largest intermediate result that is made only to be thrown away.
 _DEFERRED_NODES = 256
 _RESIDENT_BYTES = 1 << 27  # Folded weights beyond this much go to temporary files.
-_LOOP_STEPS = 10_000
+_MOST_REINVESTED = 1 << 20
+_NODE_BYTES = 100  # About what a node, or its type, takes in a file.
+_FREE_STEPS = 1 << 28  # The work that any model may ask for: about a second's.
+_STEPS_PER_BYTE = 64
 _DIVISORS = {RealDiv: 1, FloorDiv: 1, Mod: 1, Reciprocal: 0, Rsqrt: 0}
 _HOPELESS = "its inputs are constants, so every run would fail: export the model again"
 
@@ -39,11 +42,15 @@ class Folder:
         self._spare = max(MAX_FOLDED_BYTES, limit)
         self._resident = 0
         self._spill = Spill()
+        self._allowance = 0.0  # Savings that may pay for growth beyond the limit.
+        self._least_refused = math.inf
         self._canonical: dict[tuple[Any, ...], Value] = {}
         self._twins: dict[Value, Value] = {}
         held = [{id(v.constant): v.constant for v in g.constants} for g in nested_graphs(graph)]
         self._given = {key: array for arrays in held for key, array in arrays.items()}
         holders = Counter(key for arrays in held for key in arrays)
+        self._size = _estimated_size(graph)
+        self._steps_left: float = _FREE_STEPS + _STEPS_PER_BYTE * (self._size + limit)
         self._shared = {key for key, count in holders.items() if count > 1}
 
     def fold(self, node: Node, constant: bool, may_not_run: bool) -> tuple[Value, ...] | None:
@@ -55,25 +62,25 @@ class Folder:
             return None
         if all(kind.concrete is not None for kind in types):
             return tuple(Value.of(kind.to_array()) for kind in types)
-        if not _is_bounded(node) or node.op_type == "DequantizeLinear":  # It marks a quantised use.
+        # DequantizeLinear marks a quantised use.
+        if node.op_type == "DequantizeLinear" or steps(node) > self._steps_left:
             return None
         inputs = list(dict.fromkeys(filter(None, node.inputs)))
         # A size that only the run tells, such as NonZero's, is checked after it.
         size = sum(v.tensor.nbytes for v in node.outputs if v.use_count and v.tensor.is_static)
         freed = sum(map(self._freed, inputs))
-        if size > freed + min(self.limit, self._spare):
+        if size - freed > self._spare or not self._affords(size - freed):
             behind = 1 + sum(self.deferred.get(value, (0, 0))[1] for value in inputs)
             if size <= _DEFERRED_BYTES and behind <= _DEFERRED_NODES:
                 self.deferred.update(dict.fromkeys(node.outputs, (freed / len(types), behind)))
             return None
-        if not all(kind.is_static for kind in types) and not _is_selection(node):
-            return None
         arrays = self._evaluate(node, may_not_run)
         if arrays is None:
             return None
-        size = sum(a.nbytes for a, v in zip(arrays, node.outputs, strict=False) if v.use_count)
-        if size > freed + self.limit:
-            return None
+        if not all(kind.is_static for kind in types):
+            size = sum(a.nbytes for a, v in zip(arrays, node.outputs, strict=True) if v.use_count)
+            if not self._affords(size - freed):
+                return None
         self._spare -= max(size - int(freed), 0)
         weights = [value for value in inputs if value.constant is not None]
         return tuple(self.derived(array, *weights) for array in arrays)
@@ -82,7 +89,23 @@ class Folder:
         """Whether a rule may give the constant's reader a changed copy, and not grow the model."""
         assert constant.constant is not None
         alone = constant.use_count == 1 and id(constant.constant) not in self._shared
-        return alone or constant.constant.nbytes <= self.limit
+        return alone or self._affords(constant.constant.nbytes)
+
+    def reinvest(self, graph: Graph) -> bool:
+        """Let some of the bytes saved so far pay for folds that were refused, if they can."""
+        if self._least_refused <= _MOST_REINVESTED:
+            saved = self._size - _estimated_size(graph) - _NODE_BYTES * len(graph)  # For types.
+            self._allowance = min(saved, _MOST_REINVESTED)
+        return self._least_refused <= self._allowance
+
+    def _affords(self, growth: float) -> bool:
+        if growth <= self.limit:
+            return True
+        if growth <= self._allowance:
+            self._allowance -= growth
+            return True
+        self._least_refused = min(self._least_refused, growth)
+        return False
 
     def lent(self, constant: Value) -> Value:
         """The same constant, for a subgraph."""
@@ -165,6 +188,9 @@ class Folder:
                 self._spare -= missing[0].tensor.nbytes
                 pending.append(missing[0].producer)
                 continue
+            if (work := steps(step)) > self._steps_left:
+                return None
+            self._steps_left -= work
             try:
                 with np.errstate(all="ignore"):
                     results = run_node(step, [arrays[x] for x in step.inputs])
@@ -189,21 +215,7 @@ def nested_graphs(graph: Graph) -> list[Graph]:
     return graphs
 
 
-def _is_selection(node: Node) -> bool:
-    """Whether a result of unknown size is sure to be little larger than the node's inputs."""
-    return node.op_type in ("NonZero", "Compress", "Unique", "NonMaxSuppression")
-
-
-def _is_bounded(node: Node) -> bool:
-    """Whether running the node ends soon. Only a loop can make much work of small inputs."""
-    inner = [step for g in node.op.subgraphs for h in nested_graphs(g) for step in h.nodes]
-    made = [value.type for step in inner for value in step.outputs]
-    if any(isinstance(step.op, Loop) for step in inner):
-        return False
-    if not all(isinstance(t, TensorType) and t.is_static and t.nbytes <= 1 << 16 for t in made):
-        return False
-    if not isinstance(node.op, Loop):
-        return True
-    count = node.inputs[0] if node.inputs else None
-    trips = math.inf if count is None or count.constant is None else count.constant.max(initial=0)
-    return bool(trips <= _LOOP_STEPS // (len(inner) + 1))
+def _estimated_size(graph: Graph) -> int:
+    graphs = nested_graphs(graph)
+    sizes = {id(v.constant): v.tensor.nbytes for each in graphs for v in each.constants}
+    return sum(sizes.values()) + _NODE_BYTES * sum(map(len, graphs))

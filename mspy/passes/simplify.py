@@ -10,6 +10,7 @@ from mspy.passes.rules import (
     arithmetic,
     broadcasts,
     channels,
+    commuting,
     control,
     fusions,
     layout,
@@ -25,7 +26,7 @@ from mspy.support.errors import UsageError, did_you_mean
 # Where several rules match a node the first wins, so whole functions come before their parts.
 RULES = Rules(
     no_ops, control, sequences, fusions, layout, shapes, broadcasts, slices, channels, linear,
-    arithmetic,
+    arithmetic, commuting,
 )  # fmt: skip
 
 
@@ -55,7 +56,10 @@ def simplify(
     given = [value.type for value in graph.inputs]
     if lowered := _cache_lengths(graph):
         infer_graph(graph, [kind.substitute(lowered) for kind in given if kind])
-    rewrite(graph, rules, Folder(graph, fold_limit, merge_weights=graph.opset is not None))
+    folder = Folder(graph, fold_limit, merge_weights=graph.opset is not None)
+    rewrite(graph, rules, folder)
+    if folder.reinvest(graph):
+        rewrite(graph, rules, folder)
     if lowered:
         infer_graph(graph, [kind for kind in given if kind])
     return graph

@@ -7,8 +7,10 @@ from mspy.primitives.state import Load, Parameter, StateSetItem
 def freeze_parameters(graph: Graph) -> None:
     """In place, give each parameter that is only ever loaded its present value for good."""
     nodes = graph.nodes
-    if any(isinstance(node.op, StateSetItem) for node in nodes):
-        return  # It finds its parameter by name, so any may be written.
+    kinds = {type(node.op) for node in nodes}
+    # StateSetItem finds its parameter by name, so any may be written.
+    if StateSetItem in kinds or Parameter not in kinds:
+        return
     readers: dict[Parameter, list[Value]] = {}
     for node in nodes:
         if isinstance(node.op, Parameter):

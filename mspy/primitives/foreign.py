@@ -68,6 +68,10 @@ class Foreign(Op):
         import onnx
 
         symbols: dict[str, Dim] = {}
+        signal = types[0] if types and self.op_type == "STFT" else None
+        # PyTorch leaves out the last axis, and runtimes take that.
+        if isinstance(signal, TensorType) and signal.ranked and signal.rank == 2:
+            types = (signal.with_shape((*signal.shape, 1)), *types[1:])
         try:
             model = self._typed_model(types, symbols)
             typed = onnx.shape_inference.infer_shapes(model, strict_mode=True)
@@ -81,6 +85,8 @@ class Foreign(Op):
                 f"the operator `{self.display_name}` is unknown",
                 hint="export the model with standard ONNX operators, or register this one",
             )
+        if self.op_type == "STFT" and np.ndim(inputs[0]) == 2:
+            inputs = (inputs[0][..., None], *inputs[1:])
         try:
             evaluator = _evaluator(self, tuple(x is not None for x in inputs))
             given = (x for x in inputs if x is not None)

@@ -82,6 +82,8 @@ class Op(Operator):
 
         Operators that can also carry symbolic elements override this.
         """
+        if not any(result.size for result in results):  # Its other dims may be of any size.
+            return [[] for _ in results]
         arrays = [None if x is None else x.to_array() for x in inputs]
         if any(array is None and x is not None for array, x in zip(arrays, inputs, strict=True)):
             return None

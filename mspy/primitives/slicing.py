@@ -273,6 +273,8 @@ class Pad(Movement, onnx=Onnx("Pad", moved=_PAD_SETTINGS)):
         x = x[*kept, ...]
         if self.mode != "constant":
             grown = [(max(head, 0), max(tail, 0)) for head, tail in widths]
+            if [n + sum(width) for n, width in zip(x.shape, grown, strict=True)] != shape:
+                raise ValueError("it crops more than there is, and leaves nothing to repeat")
             return np.pad(x, grown, self.mode) if x.ndim else x  # type: ignore[call-overload]
         blank = "" if x.dtype == STRING else 0
         result = np.full(shape, blank if fill is None or not fill.size else fill.flat[0], x.dtype)

@@ -217,7 +217,7 @@ class GraphWriter:
             for captured in op.captured:
                 self.write_alias(captured)
         own = len(inputs) - _captures(node)
-        unnamed = not node.name or (source and "name" not in NODE.decode(source.message))
+        unnamed = not node.name or (source and not source.named)
         head = NODE.encode(
             input=inputs[:own],
             output=[of[value] for value in node.outputs],

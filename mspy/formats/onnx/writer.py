@@ -19,7 +19,7 @@ from mspy.support.progress import track
 
 MAX_MESSAGE_BYTES = 2**31 - 2**20  # Protocol Buffers reads no larger message.
 # The IR version that came with each opset from here on.
-_IR_VERSIONS = {28: 14, 25: 13, 24: 12, 23: 11, 21: 10, 19: 9, 15: 8, 0: 7}
+_IR_VERSIONS = {28: 14, 25: 13, 24: 12, 23: 11, 21: 10, 19: 9, 15: 8}
 
 
 def onnx_bytes(graph: Graph) -> bytes:
@@ -75,7 +75,7 @@ def _superseded(path: Path, graph: Graph) -> set[Path]:
 
 def _model(graph: Graph, opset: int, tensors: TensorWriter) -> Pieces:
     source = _source(graph)
-    ir_version = next(version for since, version in _IR_VERSIONS.items() if opset >= since)
+    ir_version = next((version for since, version in _IR_VERSIONS.items() if opset >= since), 7)
     context = Context(graph, opset, source.ir_version if source else ir_version, tensors)
     with collector_paused():
         inner = GraphWriter(graph, context).write([])

@@ -111,7 +111,7 @@ def absorb_negation(at: Site, x: Value, y: Value) -> Replacement:
     return (Sub() if isinstance(at.op, Add) else Add())(x, y)
 
 
-@rule(Pattern(Select, Pattern(LogicalNot, "condition"), "a", "b"))
+@rule(Pattern(Select, Pattern(LogicalNot, "condition", shared=True), "a", "b"))
 def swap_choices_instead_of_negating(at: Site, condition: Value, a: Value, b: Value) -> Replacement:
     return Select()(condition, b, a)
 

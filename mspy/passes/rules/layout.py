@@ -59,7 +59,7 @@ def _unit_axes(longer: Shape, shorter: Shape) -> list[int] | None:
     return None if rest else axes
 
 
-def _is_step(node: Node) -> bool:
+def is_step(node: Node) -> bool:
     if not isinstance(node.op, Reshaping | Transpose) or getattr(node.op, "dst_format", None):
         return False
     before, after = shape_of(node.inputs[0]), shape_of(node.output)
@@ -70,7 +70,7 @@ def _chains(last: Node) -> Iterator[list[Node]]:
     """The chains that end in a node, the longest first."""
     chain: list[Node] = []
     node: Node | None = last
-    while node is not None and len(chain) < _LONGEST_CHAIN and _is_step(node):
+    while node is not None and len(chain) < _LONGEST_CHAIN and is_step(node):
         chain.insert(0, node)
         node = operands(node)[0].producer
     return (chain[start:] for start in range(len(chain)))

@@ -28,7 +28,7 @@ _LONGEST_PATH = 4  # Of the nodes between a layer and a scale that it can take o
 
 def _per_channel(at: Site, layer: Node, array: Array) -> Array | None:
     """An operand of the root as one float64 for each of the layer's output channels."""
-    if not same_shape(layer.output, at.output):
+    if not same_shape(layer.output, at.output) or not operands(layer)[1].tensor.size:
         return None
     shape = layer.output.shape
     axis = 1 if isinstance(layer.op, Convolution) else len(shape) - 1
@@ -45,7 +45,7 @@ def absorb_batch_norm_into_gemm(at: Site, layer: Node) -> Replacement:
 
 @rule(*shifting(CONVOLUTION, "term"), *shifting(GEMM, "term"))
 def absorb_bias(at: Site, layer: Node, term: Value) -> Replacement:
-    if term.dtype not in FLOATS or not at.folder.owns(term):
+    if term.dtype not in FLOATS or not (operand(layer, 2) or at.folder.owns(term)):
         return None
     shift = _per_channel(at, layer, term_of(at.node, term))
     return None if shift is None else rescaled(at, layer, None, shift)
@@ -80,7 +80,7 @@ def absorb_distant_scale(at: Site, last: Node, factor: Value) -> Replacement:
     if weight.constant is None or weight.rank < 2 or shape is None or numbers is None:
         return None
     channels, scale = shape[1 if isinstance(node.op, Convolution) else -1], numbers.item()
-    if abs(scale) > 1 or not isinstance(channels, int):
+    if abs(scale) > 1 or not isinstance(channels, int) or not weight.constant.size:
         return None
     result = rescaled(at, node, np.full(channels, scale), None)
     for step, other in path if result else ():
@@ -141,7 +141,8 @@ def multiply_without_flattening(at: Site, x: Value, layer: Node) -> Replacement:
         weight = at.folder.derived(weight.constant.T, weight, name=weight.name)
     if (rows := reshaped(x, (*at.output.shape[:-1], flat.shape[-1]))) is None:
         return None
-    if 1 + at.emitted + bool(bias) > at.exclusive_nodes(4):
+    # A Reshape that stays is worth it only where shape arithmetic goes.
+    if 2 * at.emitted + 1 + bool(bias) > at.exclusive_nodes(5):
         return None
     product = MatMul()(rows, weight)
     return product if bias is None else Add()(product, bias)

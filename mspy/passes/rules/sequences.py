@@ -16,6 +16,7 @@ from mspy.primitives.shape import ExpandDims, Squeeze
 from mspy.primitives.slicing import Concat, Split
 
 _LISTED = Pattern((SequenceConstruct, SequenceEmpty), name="listed", shared=True)
+_MOST_MEMBERS = 256  # Each becomes a name in the file.
 
 
 @rule(Pattern(SplitToSequence, "x"))
@@ -23,7 +24,7 @@ def split_instead_of_sequence(at: Site, x: Value) -> Replacement:
     kind, split = at.output.type, operand(at.node, 1)
     if not (isinstance(kind, ListType) and kind.members and shape_of(x)) or at.output.is_output:
         return None
-    if not all(map(_reads_known_members, at.output.users)):
+    if len(kind.members) > _MOST_MEMBERS or not all(map(_reads_known_members, at.output.users)):
         return None
     sizes = at.op.sizes(x.tensor, split and split.tensor)
     if all(isinstance(size, int) for size in sizes):

@@ -59,7 +59,7 @@ def compute_dims_in_fewer_nodes(at: Site) -> Replacement:
     items = items_of(at.output)
     if not items or at.output.dtype != INT64 or at.output.rank > 1:
         return None
-    if at.output.use_count == 1 and all(items_of(user.output) for user in at.output.users):
+    if at.output.use_count == 1 and any(items_of(user.output) for user in at.output.users):
         return None  # Its reader is shape arithmetic too, and is tried instead.
     # Building makes more readers of the values that it reuses, so count what goes again after.
     if (most := at.exclusive_nodes(_MOST_NODES) - 1) < 1:

@@ -48,8 +48,10 @@ def _span(node: Node) -> tuple[int, int, int] | None:
     return axis, start, start + length
 
 
-@rule(Pattern(StridedSliceOnnx, Pattern(StridedSliceOnnx, "x", name="inner")))
+@rule(Pattern(StridedSliceOnnx, Pattern(StridedSliceOnnx, "x", name="inner", shared=True)))
 def merge_slices(at: Site, x: Value, inner: Node) -> Replacement:
+    if inner.output.use_count > 4 or not all(map(_ranges, inner.output.users)):
+        return None
     merged, second = _ranges(inner), _ranges(at.node)
     if not merged or not second:
         return None
