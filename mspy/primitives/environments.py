@@ -49,7 +49,7 @@ class EnvGetItem(Opaque):
         if self.sparse_gradients and isinstance(default, TensorType):
             undecided = UndeterminedType(default)
             return undecided if target is None else undecided.join(target)
-        # A stored value may differ from the default, so the default's elements are not the result's.
+        # A stored value may differ from the default, so its elements tell nothing.
         return default.broaden() if target is None else target.join(default)
 
     def kernel(self, env: Env, key: Key, default: Any) -> tuple[Any]:

@@ -6,6 +6,7 @@ are optional here: they are checked and passed on, and a writer makes its own ch
 
 from __future__ import annotations
 
+import sys
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -24,7 +25,7 @@ from mspy.ir import (
     Type,
     TypeType,
 )
-from mspy.ir.dtypes import BOOL, NUMBERS
+from mspy.ir.dtypes import BOOL, INT32, NUMBERS
 from mspy.primitives.batching import Batched
 from mspy.primitives.op import Op
 from mspy.primitives.operands import require_choice, same_dtype, same_shape
@@ -213,6 +214,22 @@ class AssignAdd(Write):
 
 class AssignSub(Write):
     loop = "sub"
+
+
+class Print(Effect):
+    """Writes a line to stderr. Each None among the texts stands for the next input."""
+
+    texts: tuple[str | None, ...] = (None,)
+
+    def infer(self, *shown: Type) -> TensorType:
+        if len(shown) != self.texts.count(None):
+            raise ModelError(f"it takes {self.texts.count(None)} inputs")
+        return TensorType(INT32, (1,))
+
+    def kernel(self, *shown: Any) -> Array:
+        given = iter(shown)
+        print(*(next(given) if text is None else text for text in self.texts), file=sys.stderr)
+        return np.zeros(1, INT32)
 
 
 class MakeRefKey(Opaque):

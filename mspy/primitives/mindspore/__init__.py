@@ -14,7 +14,10 @@ import numpy as np
 from mspy.ir import Value
 from mspy.support.errors import ModelError, UnsupportedError, UsageError
 
-_FAMILIES = ("elementwise", "shapes", "indexing", "reductions", "layers", "windows", "effects")
+_FAMILIES = (
+    "elementwise", "shapes", "indexing", "reductions", "layers", "losses", "windows", "patches",
+    "sequences", "effects",
+)  # fmt: skip
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 
 

@@ -5,7 +5,16 @@ from mspy.primitives import collectives, gradients, state
 from mspy.primitives.mindspore import emit, spells
 from mspy.primitives.mindspore.elementwise import add, div, mul, sqrt, square, sub
 from mspy.primitives.mindspore.shapes import broadcast_to, reshape
-from mspy.primitives.mindspore.terms import Target, Term, integer, real, shape_of, tensor
+from mspy.primitives.mindspore.terms import (
+    Number,
+    Target,
+    Term,
+    integer,
+    leaves,
+    real,
+    shape_of,
+    tensor,
+)
 from mspy.support.errors import UnsupportedError
 
 spells("Load")(lambda x: x)  # As any primitive's, its refs have been loaded.
@@ -84,6 +93,18 @@ def _spell_row_update(kind: str) -> None:
 
 for _name in "Update", "Add", "Sub":
     _spell_row_update(_name)
+
+
+@spells("IndexAdd", writes=(0,))
+def add_at(target: Target, index: Value, source: Value, *, axis: int) -> Target:
+    return _stored(target, emit("IndexAddExt", [target.read(), axis, index, source]))
+
+
+@spells("Print")
+def show(*parts: Term) -> Value:
+    tensors = [tensor(x) for x in leaves(parts) if isinstance(x, Value | Number)]
+    texts = tuple(None if isinstance(x, Value | Number) else str(x) for x in leaves(parts))
+    return state.Print(texts=texts)(*tensors)
 
 
 @spells("ApplyMomentum", writes=(0, 1))

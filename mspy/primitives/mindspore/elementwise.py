@@ -292,3 +292,32 @@ spells("Lerp", "LerpScalar")(lambda x, end, weight: add(x, mul(weight, sub(end, 
 spells("Addcmul", "AddcmulExt")(lambda x, a, b, value=1: add(x, scaled(mul(a, b), value)))
 spells("Addcdiv", "AddcdivExt")(lambda x, a, b, value=1: add(x, scaled(div(a, b), value)))
 spells("ScalarUadd")(lambda x: x)
+spells("Hypot")(lambda x, y: sqrt(add(square(x), square(y))))
+spells("LogAddExp")(lambda x, y: add(maximum(x, y), softplus(neg(absolute(sub(x, y))))))
+
+
+@spells("Xlogy", "XLogYScalarOther", "XLogYScalarSelf")
+def x_log_y(x: Term, y: Term) -> Value:
+    return select(equal(x, 0), 0, mul(x, log(y)))
+
+
+@spells("Logit")
+def logit(x: Value, eps: Term = None) -> Term:
+    x = x if eps is None or real(eps) < 0 else clamp(x, eps, 1 - real(eps))
+    return log(div(x, sub(1, x)))
+
+
+@spells("Sinc")
+def sinc(x: Value) -> Value:
+    angle = mul(x, math.pi)
+    return select(equal(x, 0), 1, div(unary.Sin()(angle), angle))
+
+
+@spells("IsClose")
+def is_close(
+    x: Value, y: Value, rtol: Term = 1e-5, atol: Term = 1e-8, equal_nan: Term = False
+) -> Value:
+    gap = absolute(sub(x, y))
+    near = _AND(lifted(logic.LessEqual())(gap, add(mul(absolute(y), rtol), atol)), is_finite(gap))
+    close = _OR(near, equal(x, y))
+    return _OR(close, _AND(logic.IsNan()(x), logic.IsNan()(y))) if equal_nan else close

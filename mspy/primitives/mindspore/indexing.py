@@ -1,16 +1,34 @@
 """Slices, gathers and scatters."""
 
+import numpy as np
+
 from mspy.ir import Value
-from mspy.ir.dtypes import INT64
+from mspy.ir.dtypes import BOOL, INT64
 from mspy.primitives import indexing
-from mspy.primitives._shapes import broadcast_shapes
+from mspy.primitives._shapes import axis_indices, broadcast_shapes
 from mspy.primitives.mindspore import spells
-from mspy.primitives.mindspore.elementwise import add, floor_mod, neg
+from mspy.primitives.mindspore.elementwise import (
+    add,
+    clamp,
+    equal,
+    floor_mod,
+    less,
+    masked_fill,
+    maximum,
+    minimum,
+    mul,
+    neg,
+    scaled,
+    select,
+    sub,
+)
 from mspy.primitives.mindspore.shapes import (
     arange,
     broadcast_to,
+    eye,
     fill,
     fill_like,
+    repeat_interleave,
     reshape,
     to_tuple,
 )
@@ -25,8 +43,11 @@ from mspy.primitives.mindspore.terms import (
     tensor,
     vector,
 )
+from mspy.primitives.reduce import CumSum
 from mspy.primitives.shape import ExpandDims, Squeeze, Transpose
 from mspy.primitives.slicing import Concat, StridedSliceOnnx
+from mspy.support.errors import UnsupportedError
+from mspy.support.limits import MAX_OUTPUTS
 
 _END = 2**63 - 1
 _REDUCTIONS = ("none", "add", "mul")
@@ -196,3 +217,78 @@ def copy_slices(x: Value, value: Value, begin: Term, end: Term, strides: Term) -
     flat = reshape(x, -1)
     places = strided_slice(reshape(arange(0, shape_of(flat)[0]), shape_of(x)), begin, end, strides)
     return reshape(scatter_elements(flat, reshape(places, -1), reshape(value, -1)), shape_of(x))
+
+
+@spells("EmbeddingLookup")
+def lookup(table: Value, ids: Value, offset: Term = 0) -> Value:
+    """An id that the table does not hold gives zeros."""
+    wanted = sub(ids, offset)
+    rows = clamp(wanted, 0, sub(shape_of(table)[0], 1))
+    held = reshape(equal(rows, wanted), (*shape_of(ids), *[1] * (table.rank - 1)))
+    return select(held, gather(table, rows), 0)
+
+
+@spells("RepeatInterleaveTensor")
+def repeat_each(x: Value, repeats: Term, dim: Term = None, output_size: Term = None) -> Value:
+    x, axis, counts = reshape(x, -1) if dim is None else x, integer(dim or 0), ints(repeats)
+    if len(counts) == 1:
+        return repeat_interleave(x, counts[0], axis)
+    if sum(map(abs, counts)) > MAX_OUTPUTS:
+        raise UnsupportedError(f"it makes more than {MAX_OUTPUTS:,} copies")
+    return gather(x, Value.of(np.repeat(np.arange(len(counts)), counts)), axis)
+
+
+@spells("Diagonal")
+def diagonal(x: Value, offset: Term = 0, dim1: Term = 0, dim2: Term = 1) -> Value:
+    pair, shift = axis_indices((integer(dim1), integer(dim2)), x.rank), integer(offset)
+    x = Transpose(perm=(*(axis for axis in range(x.rank) if axis not in pair), *pair))(x)
+    x = slice_axis(x, -1 if shift > 0 else -2, abs(shift), _END)
+    *lead, rows, columns = shape_of(x)
+    places = mul(arange(0, minimum(rows, columns)), add(columns, 1))
+    return gather(reshape(x, (*lead, mul(rows, columns))), places, -1)
+
+
+@spells("Diag")
+def diagonal_matrix(x: Value) -> Value:
+    flat = reshape(x, -1)
+    return reshape(select(eye(*shape_of(flat) * 2, BOOL), flat, 0), shape_of(x) * 2)
+
+
+def _along(vector: Value, axis: int, like: Value) -> Value:
+    """A vector that lies along an axis, and is repeated along the others."""
+    return broadcast_to(
+        reshape(vector, (-1, *[1] * (like.rank - 1 - axis % like.rank))), shape_of(like)
+    )
+
+
+@spells("IndexAddExt")
+def index_add(x: Value, dim: Term, index: Value, source: Value, alpha: Term = 1) -> Value:
+    places = _along(index, integer(dim), source)
+    return scatter_elements(x, places, scaled(source, alpha), dim, "add")
+
+
+@spells("IndexFill", "IndexFillScalar", "IndexFillTensor")
+def index_fill(x: Value, dim: Term, index: Value, value: Term) -> Value:
+    axis = integer(dim)
+    marks = scatter(fill(shape_of(x)[axis], False), 0, reshape(index, -1), True)
+    return masked_fill(x, _along(marks, axis, x), value)
+
+
+@spells("MaskedScatter")
+def masked_scatter(x: Value, mask: Value, source: Value) -> Value:
+    flags = reshape(broadcast_to(mask, shape_of(x)), -1)
+    places = maximum(sub(CumSum()(tensor(flags, INT64), 0), 1), 0)
+    return select(mask, reshape(gather(reshape(source, -1), places), shape_of(x)), x)
+
+
+@spells("ReverseSequence")
+def reverse_heads(x: Value, lengths: Value, *, seq_dim: int, batch_dim: int = 0) -> Value:
+    steps = _along(arange(0, shape_of(x)[seq_dim]), seq_dim, x)
+    mirrored = sub(sub(_along(tensor(lengths, INT64), batch_dim, x), 1), steps)
+    return indexing.GatherD(axis=seq_dim)(x, select(less(mirrored, 0), steps, mirrored))
+
+
+@spells("Cross")
+def cross(a: Value, b: Value, dim: Term = None) -> Term:
+    axis = integer(dim) if dim is not None and abs(integer(dim)) <= a.rank else a.shape.index(3)
+    return sub(*(mul(roll(a, -n, axis), roll(b, n, axis)) for n in (1, -1)))

@@ -1,5 +1,7 @@
 """Products, normalisations, losses and recurrent layers."""
 
+import numpy as np
+
 from mspy.ir import Value
 from mspy.ir.dtypes import BOOL, FLOAT32
 from mspy.primitives import gradients, normalization, randomness, softmax
@@ -11,7 +13,6 @@ from mspy.primitives.mindspore.elementwise import (
     add,
     div,
     mul,
-    neg,
     per_channel,
     scaled,
     sigmoid,
@@ -19,9 +20,9 @@ from mspy.primitives.mindspore.elementwise import (
     square,
     sub,
 )
-from mspy.primitives.mindspore.indexing import gather
+from mspy.primitives.mindspore.indexing import gather, slice_axis
 from mspy.primitives.mindspore.reductions import count_along, mean, total, variance
-from mspy.primitives.mindspore.shapes import fill, reshape, split
+from mspy.primitives.mindspore.shapes import fill, padded, reshape, split, squeeze
 from mspy.primitives.mindspore.terms import (
     FORMATS,
     Target,
@@ -36,9 +37,12 @@ from mspy.primitives.mindspore.terms import (
     tensor,
 )
 from mspy.primitives.products import MatMul
+from mspy.primitives.recurrent import LSTM
 from mspy.primitives.shape import move_axis
 from mspy.primitives.unary import Rsqrt
 from mspy.support.errors import UnsupportedError
+
+_LSTM_GATES = (0, 3, 1, 2)  # Where MindSpore has the input, output, forget and cell gates.
 
 
 @spells("MatMul", "BatchMatMul", "MatMulExt", "BatchMatMulExt", "Mm", "Mv", "Dot")
@@ -109,17 +113,6 @@ def glu(x: Value, axis: Term = -1) -> Term:
 def swiglu(x: Value, dim: Term = -1) -> Term:
     gates, values = split(x, dim, 2)
     return mul(silu(gates), values)
-
-
-@spells("SoftmaxCrossEntropyWithLogits")
-def cross_entropy(logits: Value, labels: Value) -> tuple[Term, Term]:
-    loss = neg(total(mul(labels, log_softmax(logits, -1)), -1))
-    return loss, sub(softmax.Softmax()(logits), labels)
-
-
-@spells("SparseSoftmaxCrossEntropyWithLogits")
-def sparse_cross_entropy(logits: Value, labels: Value, *, is_grad: bool = False) -> Value:
-    return gradients.SparseSoftmaxCrossEntropyWithLogits(is_grad=bool(is_grad))(logits, labels)
 
 
 @spells("Embedding")
@@ -251,3 +244,39 @@ def lrn(
     return normalization.LRN(size=size, alpha=real(alpha) * size, beta=real(beta), bias=real(bias))(
         x
     )
+
+
+@spells("InstanceNorm")
+def instance_norm(
+    x: Value, gamma: Value, beta: Value, *moving: Value, epsilon: float = 1e-5
+) -> Term:
+    """The moving moments play no part in the result, and are left as they are."""
+    return group_norm(x, shape_of(x)[1], gamma, beta, epsilon)
+
+
+@spells("LSTM")
+def lstm(
+    x: Value,
+    h: Value,
+    c: Value,
+    weights: Value,
+    *,
+    input_size: int,
+    hidden_size: int,
+    has_bias: bool = True,
+    num_layers: int = 1,
+    bidirectional: bool = False,
+    proj_size: int = 0,
+) -> tuple[Term, ...]:
+    """`weights` is flat. The last two results are scratch space."""
+    if num_layers != 1 or bidirectional or proj_size:
+        raise UnsupportedError("mspy knows it as `nn.LSTM` uses it: for one layer and direction")
+    flat, start, parts = reshape(weights, -1), 0, []
+    for width in (input_size, hidden_size, 1)[: 2 + bool(has_bias)]:
+        part = slice_axis(flat, 0, start, start := start + 4 * hidden_size * width)
+        gates = gather(reshape(part, (4, hidden_size, width)), Value.of(np.array(_LSTM_GATES)))
+        parts.append(reshape(gates, (1, 4 * hidden_size, width)))
+    bias = padded(reshape(parts[2], (1, -1)), [(0, 4 * hidden_size)]) if has_bias else None
+    op = LSTM(hidden_size=hidden_size, num_outputs=3)
+    y, h, c = op.multi(x, *parts[:2], bias, None, h, c)
+    return squeeze(y, 1), h, c, h, c

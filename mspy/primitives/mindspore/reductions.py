@@ -5,10 +5,12 @@ import math
 from mspy.ir import Value
 from mspy.ir.dtypes import BOOL, INT32, INT64, INTEGERS
 from mspy.primitives import reduce
+from mspy.primitives.logic import Less, LessEqual
 from mspy.primitives.mindspore import spells
 from mspy.primitives.mindspore.elementwise import (
     absolute,
     div,
+    floor_div,
     maximum,
     mul,
     power,
@@ -16,17 +18,20 @@ from mspy.primitives.mindspore.elementwise import (
     square,
     sub,
 )
+from mspy.primitives.mindspore.indexing import diagonal, gather
 from mspy.primitives.mindspore.shapes import reshape
 from mspy.primitives.mindspore.terms import (
     Term,
     integer,
     ints,
     named_dtype,
+    promoted,
     real,
     shape_of,
     tensor,
     vector,
 )
+from mspy.primitives.shape import ExpandDims
 from mspy.support.errors import UnsupportedError
 
 
@@ -210,3 +215,29 @@ def _with_int32(values: Value, places: Value) -> tuple[Value, Value]:
 spells("TopK")(lambda x, k, sorted=True: _with_int32(*top(x, k)))
 spells("Sort")(lambda x, axis=-1, descending=False: _with_int32(*sort(x, axis, descending)))
 spells("ArgSort")(lambda x, dim=-1, descending=False, stable=False: sort(x, dim, descending)[1])
+spells("Trace", "TraceExt")(lambda x: total(diagonal(x), -1, False, x.dtype))
+
+
+@spells("MedianDim")
+def median_along(x: Value, dim: Term = -1, keepdim: Term = False) -> tuple[Value, ...]:
+    """Of two middle elements, the lower."""
+    middle = floor_div(sub(shape_of(x)[integer(dim)], 1), 2)
+    return tuple(gather(y, (middle,) if keepdim else middle, dim) for y in sort(x, dim))
+
+
+spells("MedianExt")(lambda x: median_along(reshape(x, -1))[0])
+spells("Median")(
+    lambda x, *, global_median=False, axis=0, keep_dims=False: (
+        median_along(reshape(x, -1)) if global_median else median_along(x, axis, keep_dims)
+    )
+)
+
+
+@spells("SearchSorted")
+def search_sorted(
+    ranked: Value, values: Value, sorter: Term = None, dtype: Term = None, right: Term = False
+) -> Value:
+    """It counts what comes before, so the order does not matter."""
+    ranked = ExpandDims()(ranked, [-2]) if ranked.rank > 1 else ranked
+    before = (LessEqual if right else Less)()(*promoted(ranked, ExpandDims()(values, [-1])))
+    return total(before, -1, False, dtype)

@@ -4,23 +4,28 @@ from functools import reduce
 
 import numpy as np
 
-from mspy.ir import TensorType, Value, dims
+from mspy.ir import Value, dims
 from mspy.ir.dtypes import INT64
 from mspy.primitives import generate, randomness, shape, slicing
 from mspy.primitives._shapes import axis_index
-from mspy.primitives.indexing import Gather
-from mspy.primitives.mindspore import emit_declared, spells
-from mspy.primitives.mindspore.elementwise import absolute, equal, mul, select, sub
+from mspy.primitives.mindspore import spells
+from mspy.primitives.mindspore.elementwise import (
+    absolute,
+    add,
+    div,
+    equal,
+    maximum,
+    mul,
+    select,
+    sub,
+)
 from mspy.primitives.mindspore.terms import (
     Number,
     Term,
-    Token,
     choice,
     dtype_of,
     integer,
     ints,
-    is_number,
-    known,
     leaves,
     named_dtype,
     promoted,
@@ -31,40 +36,15 @@ from mspy.primitives.mindspore.terms import (
 from mspy.support.errors import LimitError, ModelError, UnsupportedError
 from mspy.support.limits import MAX_OUTPUTS
 
-spells("MakeTuple", "RealMakeTuple", "make_list", "MakeList", "make_tuple", loads=False)(
-    lambda *members: members
-)
 spells("Shape")(shape_of)
 spells("TensorShape", "DynamicShape")(lambda x: shape.Shape()(x))
 spells("Rank")(lambda x: x.rank)
 spells("DType")(dtype_of)
 spells("Size")(lambda x: reduce(mul, shape_of(x), 1))
-spells("sequence_len", "SequenceLen")(lambda x: len(x) if isinstance(x, tuple) else shape_of(x)[0])
-# A tuple of scalars whose length only a run can tell is held as a vector.
-spells("make_range")(lambda *bounds: arange(*bounds) if len(bounds) > 1 else arange(0, *bounds))
-spells("SequenceAdd")(lambda first, second: (*first, *second))
-spells("SequenceSlice")(lambda members, *bounds: members[slice(*known(bounds))])
-spells("shape_mul")(lambda members: reduce(mul, members, 1))
 spells(
     "Identity", "identity", "TensorMove", "Clone", "Copy", "Contiguous", "StopGradient", "Detach",
     "ListToTuple", "TupleToList", "mutable",
 )(lambda x, *_: x)  # fmt: skip
-
-
-@spells(
-    "TupleGetItem", "RealTupleGetItem", "ListGetItem", "list_getitem", "tuple_getitem", loads=False
-)
-def get_item(members: Term, index: Term) -> Term:
-    if isinstance(members, Value) and isinstance(members.type, TensorType):
-        return Number(Gather()(members, tensor(index)))
-    if members is Token.ABSENT:
-        return members
-    if isinstance(members, Value):
-        return emit_declared("TupleGetItem", [members, index], {})
-    if isinstance(index, int) or tensor(index).tensor.concrete:
-        return members[integer(index)]
-    picked = Gather()(stack(members), tensor(index))
-    return Number(picked) if is_number(members[0]) else picked
 
 
 @spells("TensorToScalar")
@@ -206,7 +186,7 @@ def unstack(x: Value, axis: Term = 0) -> tuple[Value, ...]:
     return tuple(shape.Squeeze()(part, [integer(axis)]) for part in parts)
 
 
-def _padded(x: Value, pairs: Term, mode: str = "constant", value: Term = None) -> Value:
+def padded(x: Value, pairs: Term, mode: str = "constant", value: Term = None) -> Value:
     """`pairs` holds the head and the tail of each of the last axes."""
     widths = [0, 0] * (x.rank - len(pairs)) + leaves(tuple(pairs))
     fill = None if value is None or mode != "constant" else tensor(value, x.dtype)
@@ -237,13 +217,13 @@ def pad_from_last(
     halves = zip(items[: len(items) // 2], items[len(items) // 2 :], strict=True)
     pairs = _pairs(tuple(items)) if paddings_contiguous else list(halves)
     mode = choice(mode, ("constant", "reflect", "edge", "circular")).replace("circular", "wrap")
-    return _padded(x, pairs[::-1], mode, value)
+    return padded(x, pairs[::-1], mode, value)
 
 
 @spells("MirrorPad")
 def mirror_pad(x: Value, paddings: Term, *, mode: str = "REFLECT") -> Value:
     if choice(mode, ("reflect", "symmetric")) == "reflect":
-        return _padded(x, _pairs(paddings), "reflect")
+        return padded(x, _pairs(paddings), "reflect")
     for axis, (head, tail) in enumerate(_pairs(ints(paddings))):
         cut = slicing.StridedSliceOnnx()
         heads = [cut(x, [head - 1], [-(2**62)], [axis], [-1])] if head else []
@@ -252,7 +232,7 @@ def mirror_pad(x: Value, paddings: Term, *, mode: str = "REFLECT") -> Value:
     return x
 
 
-spells("Pad")(lambda x, paddings: _padded(x, _pairs(paddings)))
+spells("Pad")(lambda x, paddings: padded(x, _pairs(paddings)))
 spells("ConstantPadND")(lambda x, padding, value=0: pad_from_last(x, padding, value))
 spells(*(f"ReflectionPad{n}D" for n in "123"))(
     lambda x, padding: pad_from_last(x, padding, mode="reflect")
@@ -339,3 +319,22 @@ spells("StandardNormal")(
 spells("UniformReal")(
     lambda shape, seed=0, seed2=0: _drawn(randomness.UniformReal, shape, seed, seed2)
 )
+
+
+@spells("Meshgrid")
+def meshgrid(vectors: Term, indexing: Term = "xy") -> tuple[Value, ...]:
+    axes = list(range(len(vectors)))
+    if choice(indexing, ("ij", "xy")) == "xy":
+        axes[:2] = axes[:2][::-1]
+    sizes = tuple(shape_of(vectors[axis])[0] for axis in axes)
+    lines = (
+        reshape(x, (-1, *[1] * (len(axes) - 1 - a))) for x, a in zip(vectors, axes, strict=True)
+    )
+    return tuple(broadcast_to(line, sizes) for line in lines)
+
+
+@spells("LinSpace", "LinSpaceExt")
+def linspace(start: Term, end: Term, steps: Term, dtype: Term = None) -> Value:
+    start, end = promoted(start, end, floating=True)
+    step = div(sub(end, start), maximum(sub(steps, 1), 1))
+    return tensor(add(mul(arange(0, steps), step), start), named_dtype(dtype))

@@ -5,16 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from mspy.ir import Value
+from mspy.ir import Array, Value
 from mspy.ir.dtypes import FLOAT32, INT64
 from mspy.primitives import gradients
 from mspy.primitives.build import constant
 from mspy.primitives.convolution import Conv, ConvTranspose
 from mspy.primitives.indexing import Gather
 from mspy.primitives.mindspore import spells
-from mspy.primitives.mindspore.elementwise import floor_mod, mul
+from mspy.primitives.mindspore.elementwise import add, div, floor_mod, less, mul
 from mspy.primitives.mindspore.indexing import slice_axis
-from mspy.primitives.mindspore.reductions import count_along, mean
+from mspy.primitives.mindspore.layers import matmul
+from mspy.primitives.mindspore.reductions import count_along, mean, total
 from mspy.primitives.mindspore.shapes import arange, concat, reshape, to_tuple
 from mspy.primitives.mindspore.terms import (
     FORMATS,
@@ -29,12 +30,13 @@ from mspy.primitives.mindspore.terms import (
     vector,
 )
 from mspy.primitives.pooling import AvgPool, GlobalAvgPool, MaxPool
-from mspy.primitives.resize import Resize
+from mspy.primitives.resize import Resize, Stretch, cubic_weight
 from mspy.primitives.shape import move_axis
 from mspy.support.errors import LimitError, UnsupportedError
 from mspy.support.limits import MAX_OUTPUTS
 
 _PAD_MODES = {0: "pad", 1: "same", 2: "valid"}
+_CUBIC_STEPS = 1024
 
 
 def _padding(count: int, pad_mode: Term, *listings: Term) -> dict[str, Any]:
@@ -375,7 +377,9 @@ def adaptive_average_pool(x: Value, output_size: Term) -> Value:
         window = tuple(size // count for size, count in bins)
         return AvgPool(kernel_shape=window, strides=window)(x)
     for axis, (size, count) in enumerate(bins, -len(bins)):
-        if count != size:
+        if count != size and count > 1 and not isinstance(size, int):
+            x = _open_bin_means(x, axis, count)
+        elif count != size:
             cuts = (
                 [slice_axis(x, axis, *bounds) for bounds in _bin_bounds(size, count)]
                 if count > 1
@@ -385,7 +389,16 @@ def adaptive_average_pool(x: Value, output_size: Term) -> Value:
     return x
 
 
-@spells("AdaptiveMaxPool1D", "AdaptiveMaxPool2D")
+def _open_bin_means(x: Value, axis: int, count: int) -> Value:
+    """Position p is in bin i if i * size < (p + 1) * count and p * count < (i + 1) * size."""
+    size = shape_of(x)[axis]
+    starts, places = mul(arange(0, count), size), mul(reshape(arange(0, size), (-1, 1)), count)
+    inside = mul(less(starts, add(places, count)), less(places, add(starts, size)))
+    weights = tensor(inside, x.dtype)
+    return move_axis(matmul(move_axis(x, axis, -1), div(weights, total(weights, 0))), -1, axis)
+
+
+@spells("AdaptiveMaxPool1D", "AdaptiveMaxPool2D", "AdaptiveMaxPool3D")
 def adaptive_max_pool(x: Value, output_size: Term) -> tuple[Value, Value]:
     """Gathers each bin to the length of the longest, by repeating its last element."""
     bins, sizes = _bins(x, output_size), shape_of(x)
@@ -444,11 +457,34 @@ def resize_bilinear(
 def resize_bicubic(
     x: Value, size: Term, align_corners: Term = False, half_pixel_centers: Term = False
 ) -> Value:
+    """MindSpore looks its weights up in a table, which shows unless the positions are round."""
     if half_pixel_centers:
-        return _resized(
-            x, size, None, "cubic", "half_pixel", cubic_coeff_a=-0.5, exclude_outside=True
-        )
-    return _resized(x, size, None, "cubic", "align_corners" if align_corners else "asymmetric")
+        y = _resized(x, size, None, "cubic", "half_pixel", cubic_coeff_a=-0.5, exclude_outside=True)
+    else:
+        y = _resized(x, size, None, "cubic", "align_corners" if align_corners else "asymmetric")
+    op: Any = y.producer and y.producer.op
+    pairs: Any = list(zip(x.shape, y.shape, strict=True))[2:]
+    if not all(isinstance(n, int) and 0 < n <= MAX_OUTPUTS for pair in pairs for n in pair):
+        return y
+    stretches = [Stretch(axis, old, new, new / old) for axis, (old, new) in enumerate(pairs, 2)]
+    positions = [op.coordinates(stretch) * _CUBIC_STEPS for stretch in stretches]
+    if all((at == np.rint(at)).all() for at in positions):
+        return y
+    for stretch, at in zip(stretches, positions, strict=True):
+        at = np.rint(at)[:, None] / _CUBIC_STEPS
+        places = np.floor(at).astype(INT64) + np.arange(-1, 3)
+        weights = cubic_weight(places - at, op.cubic_coeff_a)
+        if half_pixel_centers:
+            weights *= (places >= 0) & (places < stretch.size)
+            weights /= weights.sum(1, keepdims=True)
+        x = mixed(x, stretch.axis, places.clip(0, stretch.size - 1), weights)
+    return x
+
+
+def mixed(x: Value, axis: int, places: Array, weights: Array) -> Value:
+    """Along an axis, each row of `places` gives one element: their weighted sum."""
+    spread = weights.astype(x.dtype).reshape(*weights.shape, *[1] * (x.rank - axis - 1))
+    return total(mul(Gather(axis=axis)(x, places), Value.of(spread)), axis + 1)
 
 
 @spells("ResizeLinear1D")

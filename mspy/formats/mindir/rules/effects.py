@@ -66,6 +66,13 @@ def apply_momentum(op: ApplyMomentum, weight: Value, *others: Value) -> Value:
     return weight
 
 
+@writes(state.Print)
+def show(op: state.Print, *shown: Value) -> Any:
+    given = iter(shown)
+    parts = [next(given) if text is None else text for text in op.texts]
+    return call("Print", *parts, Token.IO, monad=Token.IO, attributes={"side_effect_io": True})
+
+
 @writes(UnknownPrimitive)
 def unknown(op: UnknownPrimitive, *inputs: Value) -> tuple[Value, ...]:
     monad = next((x for x in op.operands if x is Token.U or x is Token.IO), None)

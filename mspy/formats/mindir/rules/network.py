@@ -17,14 +17,18 @@ from mspy.primitives.mindspore import elementwise as spelled
 from mspy.primitives.mindspore.reductions import count_along
 from mspy.primitives.mindspore.shapes import arange
 from mspy.primitives.mindspore.terms import shape_of, tensor
+from mspy.primitives.mindspore.windows import mixed
 from mspy.primitives.products import MatMul
+from mspy.primitives.recurrent import LSTM
 from mspy.primitives.resize import Resize
-from mspy.primitives.shape import BroadcastTo, ExpandDims, Squeeze, reshape
-from mspy.primitives.slicing import Pad
+from mspy.primitives.sampling import GridSample
+from mspy.primitives.shape import BroadcastTo, ExpandDims, Reshape, Squeeze, reshape
+from mspy.primitives.slicing import Concat, Pad
 from mspy.primitives.windows import Slide, Windowed
 from mspy.support.errors import UnsupportedError
 
 _NCHW = 0
+_LSTM_GATES = (0, 2, 3, 1)  # Where mspy has the input, forget, cell and output gates.
 _PAD_MODES = {"same": 1, "valid": 2}
 _FORMATS = {2: "NCHW", 3: "NCDHW"}
 
@@ -361,7 +365,31 @@ def _mixed(op: Resize, x: Value, settings: Sequence[Value | None]) -> Any:
             continue
         if x.dtype not in FLOATS:
             return None
-        spread = weights.astype(x.dtype).reshape(*weights.shape, *[1] * (x.rank - stretch.axis - 1))
-        terms = spelled.mul(Gather(axis=stretch.axis)(x, places), Value.of(spread))
-        x = reduce.ReduceSum(keepdims=False)(terms, [stretch.axis + 1])
+        x = mixed(x, stretch.axis, places, weights)
     return x
+
+
+@writes(GridSample)
+def sample(op: GridSample, x: Value, grid: Value) -> Any:
+    if op.mode == "cubic" or x.rank not in (4, 5):
+        return None
+    modes = int(op.mode == "nearest"), ("zeros", "border", "reflection").index(op.padding_mode)
+    return call(f"GridSampler{x.rank - 2}D", x, grid, *modes, bool(op.align_corners))
+
+
+@writes(LSTM)
+def lstm(op: LSTM, x: Value, w: Value, r: Value, *optional: Value | None) -> Any:
+    bias, lengths, *states, peepholes = (*optional, *[None] * 5)[:5]
+    if lengths or peepholes or op.settings.keys() - {"hidden_size", "num_outputs"}:
+        return None
+    hidden, width = r.tensor.static_shape[2], w.tensor.static_shape[2]
+    parts = [w, r, *([reduce.ReduceSum()(reshape(bias, (2, 4 * hidden)), [0])] if bias else [])]
+    gates = [Reshape()(Gather()(Reshape()(y, [4, -1]), _LSTM_GATES), [-1, 1, 1]) for y in parts]
+    state = x.tensor.with_shape((1, x.shape[1], hidden))
+    states = [s or BroadcastTo()(tensor(0, x.dtype), state.shape) for s in states]
+    options = {"input_size": width, "hidden_size": hidden, "has_bias": bias is not None}
+    options |= {"num_layers": 1, "bidirectional": False, "proj_size": 0}
+    gives = x.tensor.with_shape((*x.shape[:2], hidden)), state, state, UNKNOWN, UNKNOWN
+    attributes = options | {"dropout": 0.0}
+    y, *last = call("LSTM", x, *states, Concat(axis=0)(*gates), gives=gives, attributes=attributes)
+    return ExpandDims()(y, [1]), *last

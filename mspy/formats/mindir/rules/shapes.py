@@ -16,7 +16,7 @@ from mspy.formats.mindir.calls import (
     writes,
 )
 from mspy.formats.mindir.encoding import type_id
-from mspy.ir import Dim, Value, dims
+from mspy.ir import Dim, TensorType, Value, dims
 from mspy.ir.dtypes import FLOAT64, FLOATS, INT64
 from mspy.primitives import generate, indexing, shape, slicing
 from mspy.primitives.logic import Select
@@ -25,6 +25,7 @@ from mspy.primitives.mindspore.indexing import slice_axis
 from mspy.primitives.mindspore.shapes import arange
 from mspy.primitives.mindspore.terms import ints, shape_of, tensor
 from mspy.primitives.op import Op
+from mspy.primitives.operands import integers
 from mspy.primitives.unary import Ceil
 from mspy.support.errors import UnsupportedError
 
@@ -178,14 +179,22 @@ def pad(
     if not changed:
         return x
     from_last = tuple(n for width in widths[changed[0] :][::-1] for n in width)
-    if op.mode == "constant" and len(from_last) <= 6:
+    if op.mode != "constant":
+        from_last += (0, 0) * (changed[0] - 2)
+    count = len(from_last)
+    if not all(isinstance(n, int) for n in from_last):  # It takes open widths only as a tensor.
+        from_last = call(
+            "TupleToTensor", from_last, type_id(INT64), gives=TensorType(INT64, [count])
+        )
+    if op.mode == "constant" and count <= 6:
         filler = tensor(0 if value is None or not value.tensor.size else value, x.dtype)
         options = {"mode": "constant", "paddings_contiguous": True}
         return call("PadV3", x, from_last, shape.reshape(filler, ()), attributes=options)
     if op.mode == "constant":
-        return _concatenated(x, op.widths(x.rank, ints(pads), axes and ints(axes)), value)
+        return _concatenated(
+            x, op.widths(x.rank, integers(pads.tensor), axes and ints(axes)), value
+        )
     if x.rank in (3, 4) and changed[0] >= 2 and _within_one_copy(x.shape, widths):
-        from_last += (0, 0) * (changed[0] - 2)
         options = {"mode": op.mode.replace("wrap", "circular"), "paddings_contiguous": True}
         return call("PadV3", x, from_last, None, attributes=options)
     for axis in changed:

@@ -1,0 +1,89 @@
+"""Tuples and lists. They exist only while a graph is being built."""
+
+from functools import reduce
+
+from mspy.ir import TensorType, Value
+from mspy.ir.dtypes import BOOL
+from mspy.primitives.indexing import Gather
+from mspy.primitives.mindspore import emit, emit_declared, spells
+from mspy.primitives.mindspore.elementwise import equal, maximum, minimum, mul
+from mspy.primitives.mindspore.shapes import arange, stack
+from mspy.primitives.mindspore.terms import (
+    Number,
+    Term,
+    Token,
+    integer,
+    is_number,
+    known,
+    shape_of,
+    tensor,
+)
+from mspy.support.errors import LimitError
+from mspy.support.limits import MAX_OUTPUTS
+
+spells("MakeTuple", "RealMakeTuple", "make_list", "MakeList", "make_tuple", loads=False)(
+    lambda *members: members
+)
+spells("sequence_len", "SequenceLen")(lambda x: len(x) if isinstance(x, tuple) else shape_of(x)[0])
+# A tuple of scalars whose length only a run can tell is held as a vector.
+spells("make_range")(lambda *bounds: arange(*bounds) if len(bounds) > 1 else arange(0, *bounds))
+spells("SequenceAdd")(lambda first, second: (*first, *second))
+spells("ListAppend")(lambda members, item: (*members, item))
+spells("SequenceSlice")(lambda members, *bounds: members[slice(*known(bounds))])
+spells("SequenceMax")(lambda members: reduce(maximum, members))
+spells("SequenceMin")(lambda members: reduce(minimum, members))
+spells("shape_mul")(lambda members: reduce(mul, members, 1))
+
+
+@spells(
+    "TupleGetItem", "RealTupleGetItem", "ListGetItem", "list_getitem", "tuple_getitem", loads=False
+)
+def get_item(members: Term, index: Term) -> Term:
+    if isinstance(members, Value) and isinstance(members.type, TensorType):
+        return Number(Gather()(members, tensor(index)))
+    if members is Token.ABSENT:
+        return members
+    if isinstance(members, Value):
+        return emit_declared("TupleGetItem", [members, index], {})
+    if isinstance(index, int) or tensor(index).tensor.concrete:
+        return members[integer(index)]
+    picked = Gather()(stack(members), tensor(index))
+    return Number(picked) if is_number(members[0]) else picked
+
+
+@spells("tuple_setitem", "list_setitem")
+def set_item(members: Term, index: Term, item: Term) -> Term:
+    changed = list(members)
+    changed[integer(index)] = item
+    return tuple(changed)
+
+
+@spells("SequenceMul")
+def repeat(members: Term, count: Term) -> Term:
+    if len(members) * integer(count) > MAX_OUTPUTS:
+        raise LimitError(f"it makes a tuple of over {MAX_OUTPUTS:,} items")
+    return tuple(members) * integer(count)
+
+
+@spells("InSequence")
+def contains(item: Term, members: Term) -> Term:
+    return reduce(lambda a, b: emit("bool_or", [a, equal(item, b)]), members, False)
+
+
+@spells("tuple_equal", "list_equal")
+def are_equal(first: Term, second: Term) -> Term:
+    pairs = zip(first, second, strict=True)
+    return len(first) == len(second) and reduce(
+        lambda a, pair: emit("bool_and", [a, equal(*pair)]), pairs, True
+    )
+
+
+@spells("is_")
+def is_same(first: Term, second: Term) -> Term:
+    """Python's `is`, which MindSpore allows against None, True, False and strings."""
+    if isinstance(first, Number) and isinstance(second, bool) and first.value.dtype == BOOL:
+        return equal(first, second)
+    return type(first) is type(second) and first == second
+
+
+spells("is_not")(lambda first, second: emit("bool_not", [is_same(first, second)]))
