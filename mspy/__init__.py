@@ -8,7 +8,16 @@ import importlib.util
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mspy import ascend as ascend
+    from mspy import onnx_backend as onnx_backend
+    from mspy import ops as ops
+    from mspy import parallel as parallel
+    from mspy import tbe as tbe
+    from mspy.ascend import Program as Program
+    from mspy.ascend import compile as compile
+    from mspy.ascend import load_program as load_program
     from mspy.formats.loading import load as load
+    from mspy.formats.saving import save as save
     from mspy.frontend import GraphBuilder as GraphBuilder
     from mspy.frontend import Parameter as Parameter
     from mspy.frontend import to_dot as to_dot
@@ -17,8 +26,14 @@ if TYPE_CHECKING:
     from mspy.ir import Graph as Graph
     from mspy.ir import TensorType as TensorType
     from mspy.ir import symbol as symbol
+    from mspy.parallel import Plan as Plan
+    from mspy.parallel import load_plan as load_plan
+    from mspy.parallel import shard as shard
     from mspy.passes.inference import infer as infer
     from mspy.passes.interpreter import run as run
+    from mspy.passes.simplify import simplify as simplify
+    from mspy.precision import Report as Report
+    from mspy.precision import check as check
     from mspy.support.errors import Error as Error
 
 __version__ = "0.1.0"
