@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Final
 
 from mspy.device import DEFAULT_SOC, Chip, chip_named
-from mspy.ir import Graph, Node
+from mspy.ir import Graph, ListType, Node, OptionalType, TupleType
 from mspy.parallel.costs import CostModel, MindSporeCost, TimeCost, whole_bytes
 from mspy.parallel.memory import ledger_of
 from mspy.parallel.partition import partition
@@ -65,10 +65,11 @@ def shard(
         pinned = pinned_strategies(space, pins)
         baseline = search.following(data_parallel(space), math.inf)
         if mode == "propagate":
-            found = search.following(propagated(space, pinned), search.limit)
+            pinned = propagated(space, pinned)
+            found = search.following(pinned, search.limit)
         else:
             found = search.best(pinned, baseline)
-        return _plan(graph, chip, search, search.required(found, bool(pins)), baseline)
+        return _plan(graph, chip, search, search.required(found, pinned), baseline)
 
 
 def _require_options(devices: int, memory_limit: int | None, mode: str, time_limit: float) -> None:
@@ -101,6 +102,12 @@ def _spell_out(at: Site) -> Replacement:
 
 def _prepared(graph: Graph, input_shape: InputShapes | None) -> Graph:
     """A tidy copy in which every node has a name of its own, for strategies to go by."""
+    for value in graph.inputs:
+        if isinstance(value.type, ListType | OptionalType | TupleType):
+            raise UnsupportedError(
+                f"the input `{value.name}` is {value.type}, and a plan takes only tensors",
+                hint="export the model with each tensor as an input of its own",
+            )
     graph = tidy(graph, input_shape, fold_limit=MAX_FOLDED_BYTES)
     require_static_inputs(graph)
     if any(isinstance(node.op, _SPELLED_OUT) for node in graph.nodes):
@@ -155,7 +162,7 @@ class _Search:
     def fits(self, solution: Solution) -> bool:
         return solution.cost < math.inf and self.ledger.peak(solution.choice) <= self.limit
 
-    def required(self, found: Solution, pinned: bool) -> Solution:
+    def required(self, found: Solution, pinned: Mapping[Node, Iterable[int]]) -> Solution:
         if found.cost < math.inf:
             return found
         room = f"{byte_size(self.limit)} on each of {counted(self.space.devices, 'device')}"
@@ -164,9 +171,14 @@ class _Search:
                 f"the search found no plan that fits in {room} within {self.seconds:g} s",
                 hint="raise --time_limit or --memory_limit, or use more devices",
             )
-        least = self.ledger.least_peak()
+        if pinned and self.within(pinned, math.inf).bound == math.inf:
+            raise UsageError(
+                "the pins would send a bool tensor, which MindSpore's cost model forbids",
+                hint="split the nodes that make and read it alike, or use --cost_model time",
+            )
+        least = self.ledger.restricted(self.space.states(pinned)).least_peak()
         raise UsageError(
-            f"no plan {'with these pins ' * pinned}fits in {room}"
+            f"no plan {'with these pins ' * bool(pinned)}fits in {room}"
             + (f": each needs at least {least:,} bytes" if least > self.limit else ""),
             hint="raise --memory_limit, or use more devices or smaller inputs",
         )

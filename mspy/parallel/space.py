@@ -11,6 +11,7 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 
 from mspy.ir import Array, Graph, Node, Value
+from mspy.ir.dtypes import BOOL
 from mspy.parallel import facts
 from mspy.parallel.costs import CostModel, Layouts, MindSporeCost, whole_bytes
 from mspy.parallel.layouts import Layout, cut
@@ -124,7 +125,8 @@ class Space:
                 self.readers.setdefault(value, []).append((node, port))
 
     def _add_input(self, value: Value) -> None:
-        if not isinstance(self.model, MindSporeCost):
+        # MindSpore cannot send bools, so one that arrived split might leave no plan at all.
+        if not isinstance(self.model, MindSporeCost) or value.dtype == BOOL:
             self._place(value, small=False)
             return
         shape = static_shape(value.type)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from helpers import laws
 from helpers.networks import Network, inputs_for, mlp, transformer
+from helpers.onnx_text import parse, read
 
 import mspy
 from mspy.primitives.activations import ReLU
@@ -107,6 +108,12 @@ def test_open_dims_must_be_fixed():
         mspy.shard(graph, 2)
     with pytest.raises(mspy.Error, match="shape"):
         mspy.shard(graph, 2, input_shape={"x0": (4, 8)}).run([np.ones((2, 8))])
+
+
+def test_a_list_is_no_input():
+    graph = read(parse("g (seq(float[2]) x) => (int64 y) { y = SequenceLength(x) }"))
+    with pytest.raises(mspy.Error, match="takes only tensors"):
+        mspy.shard(graph, 2)
 
 
 def test_a_graph_that_writes_its_parameters_is_refused():
