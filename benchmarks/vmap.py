@@ -44,7 +44,8 @@ CASES = {
 def with_mspy(fn, axes, arrays):
     from mspy import vmap
 
-    return lambda mapped=vmap(lambda *xs: fn(np, *xs), axes): mapped(*arrays)
+    mapped = vmap(lambda *xs: fn(np, *xs), axes)
+    return lambda: mapped(*arrays)
 
 
 def with_jax(fn, axes, arrays):

@@ -6,7 +6,7 @@ A class name is a primitive in MindSpore's manner: `ops.ReduceSum(keep_dims=True
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from types import ModuleType
 from typing import Any
 
@@ -38,6 +38,9 @@ _SYNONYMS = {
     "amax": "max",
     "amin": "min",
     "array": "asarray",
+    "acos": "arccos",
+    "asin": "arcsin",
+    "atan": "arctan",
     "atan2": "arctan2",
     "avg_pool2d": "avg_pool",
     "batch_matmul": "matmul",
@@ -51,6 +54,7 @@ _SYNONYMS = {
     "conv3d": "conv",
     "dense": "linear",
     "div": "divide",
+    "floor_mod": "remainder",
     "floor_div": "floor_divide",
     "max_pool2d": "max_pool",
     "mod": "remainder",
@@ -60,13 +64,6 @@ _SYNONYMS = {
     "pow": "power",
     "random_normal": "standard_normal",
     "random_uniform": "uniform",
-    "reduce_all": "all",
-    "reduce_any": "any",
-    "reduce_max": "max",
-    "reduce_mean": "mean",
-    "reduce_min": "min",
-    "reduce_prod": "prod",
-    "reduce_sum": "sum",
     "select": "where",
     "sub": "subtract",
     "true_divide": "divide",
@@ -89,6 +86,14 @@ def _snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z\d])(?=[A-Z])", "_", name).lower()
 
 
+def _as_in_mindspore(reduction: Callable[..., Any]) -> Callable[..., Any]:
+    def reduce(x: Any, axis: Any = (), keep_dims: bool = False, *, keepdims: bool = False) -> Any:
+        """No axes means all of them."""
+        return reduction(x, None if axis in ((), []) else axis, keepdims=keep_dims or keepdims)
+
+    return reduce
+
+
 _FUNCTIONS = dict(ufuncs.UFUNCS)
 _MODULES = control, indexing, layers, numerics, products, reductions, shaping, state, statistics
 for _module in *_MODULES, ufuncs:
@@ -96,6 +101,8 @@ for _module in *_MODULES, ufuncs:
 for _helper in "as_dims", "as_rows", "inexact", "numbered", "scattered", "sliced":
     del _FUNCTIONS[_helper]
 _FUNCTIONS |= {name: _FUNCTIONS[usual] for name, usual in _SYNONYMS.items()}
+for _name in "all", "any", "max", "mean", "min", "prod", "sum":
+    _FUNCTIONS[f"reduce_{_name}"] = _as_in_mindspore(_FUNCTIONS[_name])
 _BY_LETTERS = {_letters(name): function for name, function in _FUNCTIONS.items()}
 
 
@@ -103,10 +110,10 @@ def _names(op: type[Op]) -> list[str]:
     return [op.__name__, *([op.onnx.op_type] if op.onnx else [])]
 
 
-def _is_mindspores(name: str) -> bool:
-    from mspy.primitives.mindspore import spelling
+def _mindspores() -> Collection[str]:
+    from mspy.primitives.mindspore import spellings
 
-    return spelling(name) is not None
+    return spellings().keys()
 
 
 def __getattr__(name: str) -> Any:
@@ -115,11 +122,14 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(name)
     if name.islower() and _letters(name) in _BY_LETTERS:
         return _BY_LETTERS[_letters(name)]
-    if name[0].isupper() and (name in operators() or _is_mindspores(name)):
+    if name[0].isupper() and (name in operators() or name in _mindspores()):
         return as_class(name)
     for op in operators().values():
         if _letters(name) in map(_letters, _names(op)):
             return as_function(op) if name.islower() else as_class(op.__name__)
+    spelt = next((each for each in _mindspores() if _letters(each) == _letters(name)), None)
+    if spelt is not None and name.islower():
+        return lambda *inputs, **attributes: Primitive(spelt, **attributes)(*inputs)
     hint = did_you_mean(name, __dir__())
     raise AttributeError(f"mspy.ops has no `{name}`: {hint}dir(mspy.ops) lists them all")
 

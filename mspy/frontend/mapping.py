@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from mspy.frontend.recording import Trace, active_trace, as_array, same_bits, tensor
-from mspy.frontend.tracer import Parameter, Tracer, UnknownValue
+from mspy.frontend.state import assign
+from mspy.frontend.tracer import Parameter, ParameterSlice, Tracer, UnknownValue
 from mspy.frontend.tracing import argument_paths, finish
 from mspy.frontend.trees import LEAF, Tree, flatten, leaves_like
 from mspy.ir import Dim, Expr, Graph, TensorType, Value, dims, run_graph, symbol
@@ -81,6 +82,21 @@ def _require_size(size: Dim | None) -> Dim:
     if size is None:
         raise UsageError("in_axes maps no argument", hint="map one, or give axis_size")
     return size
+
+
+def _common_size(sizes: dict[str, Dim], stated: Dim | None) -> Dim:
+    """A name as `axis_size` stands for whatever number the arguments have."""
+    first, size = next(iter(sizes.items()), ("", stated))
+    origin = f"that of `{first}`"
+    if stated is not None and not (isinstance(stated, Expr) and isinstance(size, int)):
+        size, origin = stated, "axis_size"
+    for name, own in sizes.items():
+        if own != size:
+            raise UsageError(
+                f"the mapped axis of `{name}` has size {own}, but {origin} is {size}",
+                hint="mapped axes must have one size; in_axes None shares an argument",
+            )
+    return _require_size(size)
 
 
 def _placed(results: Sequence[Batched], axes: Sequence[Any], names: Any, size: Dim) -> list[Value]:
@@ -196,8 +212,8 @@ class _Mapped:
 
     def stage(self, outer: Trace, leaves: list[Any], tree: Tree) -> Any:
         names = list(map(_label, argument_paths(self.fn, tree)))
-        sample, size, origin = Trace(Graph("sample"), outer), self.size, "axis_size is"
-        arguments, given = [], []
+        sample, sizes = Trace(Graph("sample"), outer), {}
+        arguments, given, slices = [], [], []
         for x, axis, name in zip(leaves, self.axes(tree), names, strict=True):
             if axis is None:  # The function captures it, if it is a tracer.
                 given.append(x.detached() if isinstance(x, Tracer) else x)
@@ -209,24 +225,26 @@ class _Mapped:
                 )
             value = outer.lift(tensor(x))
             arguments.append(mapped := Batched(value, _axis(axis, value.rank, "in_axes", name)))
-            if size is None:
-                size, origin = value.shape[axis], f"that of `{name}` is"
-            if value.shape[axis] != size:
-                raise UsageError(
-                    f"the mapped axis of `{name}` has size {value.shape[axis]}, "
-                    f"but {origin} {size}",
-                    hint="mapped axes must have one size; in_axes None shares an argument",
-                )
-            given.append(sample.wrap(sample.graph.add_input("", mapped.type)))
-        size = _require_size(size)
+            sizes[name] = value.shape[axis]
+            row = sample.graph.add_input("", mapped.type)
+            if isinstance(x, Parameter | ParameterSlice):
+                slices.append((x, axis, row, part := ParameterSlice(sample, row)))
+                given.append(part)
+            else:
+                given.append(sample.wrap(row))
+        size = _common_size(sizes, self.size)
         with warning_once():
             with sample:
                 args, kwargs = tree.build(given)
                 results, nesting = flatten(self.fn(*args, **kwargs))
-                sample.graph.set_outputs([sample.lift(tensor(y)) for y in results])
+                writes = [(x, axis, part) for x, axis, row, part in slices if part.value is not row]
+                ends = [*results, *(part for _, _, part in writes)]
+                sample.graph.set_outputs([sample.lift(tensor(y)) for y in ends])
             prune(sample.graph)
             arguments += [Batched(value, None) for value in sample.captures]
             batched = vectorize(sample.graph, arguments, size)
+        for x, axis, _ in reversed(writes):
+            assign(x, outer.wrap(batched.pop().spread(size, axis)))
         out_axes = leaves_like(nesting, self.out_axes, "out_axes", prefix=True)
         outputs = _placed(batched, out_axes, map(_label, nesting.paths("output")), size)
         return nesting.build(map(outer.wrap, outputs))

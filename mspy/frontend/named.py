@@ -12,6 +12,7 @@ from mspy.frontend.tracer import Parameter, Traceable
 from mspy.frontend.tracing import finish
 from mspy.ir import DEFAULT_FORMAT, Dim, Graph, TensorType, Type, Value, symbol
 from mspy.ir.dtypes import BOOL, FLOAT32, FLOATS
+from mspy.primitives.composite import Derived
 from mspy.primitives.elementwise import Elementwise
 from mspy.primitives.logic import Select
 from mspy.primitives.op import Op
@@ -21,6 +22,23 @@ from mspy.primitives.tuples import Literal
 from mspy.support.errors import UsageError
 
 _SYNONYMS = {"keep_dims": "keepdims", "eps": "epsilon", "negative_slope": "alpha", "dim": "axis"}
+_POSITIONAL = {
+    "Conv2D": [
+        "out_channel",
+        "kernel_size",
+        "mode",
+        "pad_mode",
+        "pad",
+        "stride",
+        "dilation",
+        "group",
+    ],
+    "OneHot": ["axis"],
+    "Gather": ["batch_dims"],
+    "CumSum": ["exclusive", "reverse"],
+    "ReduceSum": ["keep_dims", "skip_mode"],
+    **{f"Reduce{kind}": ["keep_dims"] for kind in ("All", "Any", "Max", "Mean", "Min", "Prod")},
+}
 
 
 def _is_tensor(x: Any) -> bool:
@@ -86,7 +104,8 @@ def _configured(declared: type[Op], positional: Sequence[Any], named: Mapping[st
 
 def as_function(declared: type[Op]) -> Callable[..., Any]:
     """The operator as a function of its inputs and then its attributes, by position or by name."""
-    parameters = list(inspect.signature(declared.infer).parameters.values())[1:]
+    rule = declared.decompose if issubclass(declared, Derived) else declared.infer
+    parameters = list(inspect.signature(rule).parameters.values())[1:]
     input_names = [p.name for p in parameters if p.kind == p.POSITIONAL_OR_KEYWORD]
 
     def function(*arguments: Any, **named: Any) -> Any:
@@ -113,7 +132,10 @@ def _emit(name: str, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> An
     from mspy.primitives.mindspore.terms import loaded
 
     inputs = list(map(_setting, inputs))
-    attributes = {key: _setting(value) for key, value in attributes.items()}
+    attributes = {
+        key: _lifted([value])[0] if isinstance(value, Traceable) else _setting(value)
+        for key, value in attributes.items()
+    }
     if (result := graph_kernel_form(name, inputs, attributes)) is not None:
         return result
     declared, spelling = operators().get(name), mindspore.spelling(name)
@@ -122,7 +144,26 @@ def _emit(name: str, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> An
         if spelling is None or any(k in declared.defaults and k not in theirs for k in attributes):
             given = list(map(loaded, inputs)) if declared.tensors_only else inputs
             return mindspore.emit_declared(name, given, attributes)
-    return mindspore.emit(name, inputs, attributes)
+    return _as_values(mindspore.emit(name, inputs, attributes))
+
+
+def _as_values(term: Any) -> Any:
+    """A spelling may give Python numbers, as Shape's does. They become a tensor."""
+    from mspy.primitives.mindspore import terms
+
+    if all(map(terms.is_number, terms.leaves(term))):
+        return terms.tensor(term)
+    return tuple(map(_as_values, term)) if isinstance(term, tuple) else term
+
+
+def _setting_names(name: str) -> list[str]:
+    """The attributes that a primitive takes by position, in MindSpore's order where it has one."""
+    from mspy.primitives.mindspore import spelling
+
+    if name in _POSITIONAL or (known := spelling(name)) is None:
+        return _POSITIONAL.get(name) or list(operator_named(name).defaults)
+    parameters = inspect.signature(known.rule).parameters.values()
+    return [p.name for p in parameters if p.default is not p.empty]
 
 
 def _lifted(inputs: Iterable[Any]) -> list[Any]:
@@ -141,7 +182,7 @@ class Primitive:
     """As in MindSpore: `Primitive("ReduceSum", keep_dims=True)(x, 1)`."""
 
     def __init__(self, name: str, /, *settings: Any, **attributes: Any) -> None:
-        names = list(operator_named(name).defaults) if settings else []
+        names = _setting_names(name) if settings else []
         if len(settings) > len(names):
             raise UsageError(f"{name} is given too many attributes", hint="give them by name")
         self.name, self.attributes = name, dict(zip(names, settings, strict=False)) | attributes
@@ -203,6 +244,10 @@ class GraphBuilder:
             return _emit(primitive, _lifted(inputs), attributes)
 
     def finish(self, *outputs: Value, **named: Value) -> Graph:
+        if stray := [x for x in (*outputs, *named.values()) if not isinstance(x, Value)]:
+            raise UsageError(
+                f"the output {stray[0]!r} is not a value", hint="unpack a tuple with *"
+            )
         names = ["output"] if len(outputs) == 1 else [f"output_{i}" for i in range(len(outputs))]
         finish(self._trace.graph, [*outputs, *named.values()], [*names, *named])
         return self._trace.graph

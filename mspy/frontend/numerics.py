@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mspy.frontend import indexing, products, reductions, shaping
+from mspy.frontend import indexing, mapping, products, reductions, shaping
 from mspy.frontend.promotion import as_dtype, common_dtype, converted, operand, promoted
 from mspy.frontend.recording import Tensor, implements, tensor
 from mspy.frontend.tracer import IMPLEMENTED
@@ -162,10 +162,8 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Tensor:
 def apply_along_axis(
     func1d: Callable[..., Any], axis: int, x: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    from mspy.frontend.mapping import vmap
-
     rows, shape = reductions.as_rows(x, axis, False)
-    results = vmap(lambda row: tensor(func1d(row, *args, **kwargs)))(
+    results = mapping.vmap(lambda row: tensor(func1d(row, *args, **kwargs)))(
         rows.reshape(-1, rows.shape[-1])
     )
     results, start = results.reshape(*shape, *results.shape[1:]), axis % np.ndim(x)

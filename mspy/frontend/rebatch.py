@@ -83,12 +83,22 @@ def _joined(shape: Shape, axis: int, size: Dim) -> Shape:
 
 def _merged(x: Batched, size: Dim) -> Value:
     assert x.axis is not None
-    shape, value = _joined(x.shape, x.axis, size), x.value
-    if value.producer is not None and isinstance(value.producer.op, Reshape):
-        source = value.producer.inputs[0]
-        if source is not None and _is_ranked(source) and source.shape == shape:
-            return source
-    return reshape(value, shape)
+    shape = _joined(x.shape, x.axis, size)
+    return _before_split(x.value, shape) or reshape(x.value, shape)
+
+
+def _before_split(value: Value, shape: Shape) -> Value | None:
+    if value.producer is None or not isinstance(value.producer.op, Reshape):
+        return None
+    source = value.producer.inputs[0]
+    return source if source is not None and _is_ranked(source) and source.shape == shape else None
+
+
+def _is_merged(x: Batched, size: Dim) -> bool:
+    """Whether the mapped axis stands for a dim of 1, or was split off the axis behind it."""
+    if x.axis is None or x.axis == x.rank:
+        return False
+    return x.shape[x.axis] == 1 or bool(_before_split(x.value, _joined(x.shape, x.axis, size)))
 
 
 def _split(merged: Value, shape: Shape, axis: int, size: Dim) -> Batched:
@@ -130,14 +140,16 @@ def _reshaped(node: Node, operands: Any, size: Dim) -> list[Batched] | None:
     axis = next((a for a in range(len(shape)) if dims.product(shape[:a]) == before), None)
     if axis is None:
         return None
-    source = _merged(x, size) if x.axis < x.rank else x.value
+    source = _merged(x, size) if _is_merged(x, size) else x.value
+    if shape[axis] != 1:  # Merging would leave the samples wherever a Transpose takes this axis.
+        return [_split(source, shape, axis, size)]
     return [_split(reshape(source, _joined(shape, axis, size)), shape, axis, size)]
 
 
 def _joined_work(node: Node, operands: Operands, size: Dim) -> list[Batched] | None:
     op = node.op
     assert isinstance(op, Op)
-    if any(x and x.axis == x.rank for x in operands):
+    if not all(_is_merged(x, size) for x in operands if x and x.mapped):
         return None
     types = _static([x and x.type for x in operands])
     if (single := op.sharding(*types)) is None or (factor := _factor(single, operands)) is None:

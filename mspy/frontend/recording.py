@@ -223,9 +223,11 @@ def implements(*originals: Any) -> Callable[[Function], Function]:
                 del kwargs[name]
             try:
                 return function(*args, **kwargs)
-            except TypeError:
+            except TypeError as error:
                 _require_fit(function, args, kwargs)
-                raise
+                if "unexpected keyword" not in str(error):
+                    raise
+                raise UnsupportedError(f"`{function.__name__}` cannot be traced: {error}") from None
 
         IMPLEMENTED.update(dict.fromkeys(originals, checked))
         return function

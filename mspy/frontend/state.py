@@ -5,18 +5,23 @@ from typing import Any
 from mspy.frontend import shaping
 from mspy.frontend.promotion import converted
 from mspy.frontend.recording import Tensor, current_trace, implements, staged, tensor
-from mspy.frontend.tracer import Parameter
+from mspy.frontend.tracer import Parameter, ParameterSlice
 from mspy.primitives import state
 from mspy.support.errors import UsageError
 
 
-def _write(op: state.Write, parameter: Parameter, value: Any) -> Tensor:
-    if not isinstance(parameter, Parameter):
+def _write(op: state.Write, parameter: Any, value: Any) -> Tensor:
+    if not isinstance(parameter, Parameter | ParameterSlice):
         raise UsageError(
             f"only a parameter can be assigned to, and this is a {type(parameter).__name__}",
             hint="make one with mspy.Parameter(array, name), and close over it",
         )
     value = shaping.broadcast_to(converted(value, parameter.dtype), parameter.shape)
+    if isinstance(parameter, ParameterSlice):
+        if op.loop is not None:
+            value = parameter + value if op.loop == "add" else parameter - value
+        parameter.overwrite(value)
+        return value
     staged(lambda given: op(current_trace().ref(parameter), given), value)
     return tensor(parameter)
 

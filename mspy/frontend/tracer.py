@@ -271,6 +271,13 @@ class Tracer(Traceable):
         return f"Tracer({self.value.type})"
 
 
+class ParameterSlice(Tracer):
+    """One sample's part of a mapped parameter. vmap stores what it holds at the end."""
+
+    def assign(self, value: Any) -> None:
+        IMPLEMENTED["assign"](self, value)
+
+
 class Parameter(Traceable):
     """An array that traced graphs read when they run, and may write with `mspy.ops.assign`."""
 

@@ -54,6 +54,8 @@ class Derived(Composite, family=True):
         try:
             result = _parts(self, inputs).outputs[0].tensor
         except Error as error:  # The node to blame is this one, not one of its parts.
+            if error.node is not None:
+                error.message = error.message.partition("): ")[2].partition("\n  its inputs")[0]
             error.node = None
             raise
         return result.broaden().with_format(self.result_format(*inputs))

@@ -85,6 +85,8 @@ class UnPadAkg(Derived):
 
     def decompose(self, x: Value) -> Value:
         _require_widths(x, tail=self.tail)
+        if any(map(dims.known_less, x.shape, self.tail)):
+            raise ModelError(f"`tail` is {list(self.tail)}, which is more than there is")
         return Pad()(x, (*[0] * x.rank, *(-width for width in self.tail)))
 
     def sharding(self, x: TensorType) -> Signature:
@@ -255,8 +257,14 @@ def graph_kernel_form(name: str, inputs: Sequence[Any], given: Mapping[str, Any]
     if name == "Pool2D" and "global" in given:
         settings = {key: given[key] for key in Pool2D.defaults if key in given}
         return Pool2D(**settings, global_pool=given["global"])(x)
+    if name == "OneHot" and "depth" in given:
+        from mspy.primitives.mindspore import emit
+
+        return emit(name, [x, given["depth"], *inputs[1:]], given)  # type: ignore[no-any-return]
     if name in ("Argmax", "Argmin"):
         settings = dict(zip(("axis", "output_type"), inputs[1:], strict=False)) | dict(given)
         if isinstance(settings.get("axis"), tuple | list):
-            return _position(name, x, settings["axis"], settings.get("output_type", INT32))
+            return _position(
+                name, x, settings["axis"], np.dtype(settings.get("output_type", INT32))
+            )
     return None

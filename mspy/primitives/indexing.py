@@ -125,7 +125,12 @@ class GatherD(Movement, onnx=Onnx("GatherElements", 11)):
         return np.asarray(x[*index])
 
     def batch(self, x: Batched, indices: Batched) -> Batched:
-        size, gather = batch_size(x, indices), GatherD(axis=axis_index(self.axis, x.rank) + 1)
+        size, axis = batch_size(x, indices), axis_index(self.axis, x.rank)
+        if not x.mapped:  # The samples' indices go side by side.
+            rows = indices.at(axis)
+            shape = (*rows.shape[:axis], size * indices.shape[axis], *indices.shape[axis + 1 :])
+            return Batched(reshape(self(x.value, reshape(rows, shape)), rows.shape), axis)
+        gather = GatherD(axis=axis + 1)
         return Batched(gather(x.spread(size), indices.spread(size)), 0)
 
     def sharding(self, x: TensorType, indices: TensorType) -> Signature:

@@ -9,7 +9,7 @@ from mspy import loops
 from mspy.ir import Array, DType, TensorType, Value, dims
 from mspy.ir.dtypes import FLOAT32, FLOAT64, FLOATS, INT8, INT32, NATIVE, UINT8, DTypeSet
 from mspy.primitives._shapes import axis_index, matmul_shape, same_dim
-from mspy.primitives.arithmetic import Maximum, Minimum, RealDiv, Sub
+from mspy.primitives.arithmetic import Maximum, Minimum, Mul, RealDiv, Sub
 from mspy.primitives.batching import Batched, batch_size, shared
 from mspy.primitives.build import constant
 from mspy.primitives.cast import Cast
@@ -21,7 +21,7 @@ from mspy.primitives.op import Op
 from mspy.primitives.operands import narrowed, require_single, same_dtype, same_shape, widened
 from mspy.primitives.products import MatMul, matrix_product
 from mspy.primitives.reduce import ReduceMax, ReduceMin
-from mspy.primitives.shape import reshape
+from mspy.primitives.shape import BroadcastTo, reshape
 from mspy.primitives.sharding import Signature, factors_of
 from mspy.primitives.unary import Round
 from mspy.support.errors import ModelError
@@ -206,10 +206,16 @@ class MatMulInteger(Op, onnx=Onnx("MatMulInteger", 10)):
 
     def batch(self, a: Batched, b: Batched, *zeros: Batched | None) -> tuple[Batched, ...]:
         a_zero = zeros[0] if zeros else None
-        alone = not any(x and x.mapped for x in (b, *zeros))
-        if alone and b.rank <= 2 and (a_zero is None or a_zero.type.size == 1):
+        alone = a.mapped and not any(x and x.mapped for x in (b, *zeros[1:]))
+        if not alone or b.rank != 2 or (a_zero is not None and a_zero.type.size != 1):
+            return batch_decomposed(self, a, b, *zeros)
+        if a_zero is None or not a_zero.mapped:
             return (Batched(self(a.at(0), *shared(b, *zeros)), 0),)
-        return batch_decomposed(self, a, b, *zeros)
+        # Taking each sample's zero point off afterwards keeps the product in bytes.
+        rest = b.value, None, *shared(*zeros[1:])
+        sums = self(BroadcastTo()(constant(1, a.value.dtype), (1, b.shape[0])), *rest)
+        points = reshape(Cast(to=INT32)(a_zero.value), (batch_size(a), *[1] * a.rank))
+        return (Batched(Sub()(self(a.at(0), *rest), Mul()(points, sums)), 0),)
 
     def sharding(self, a: TensorType, b: TensorType, *zeros: TensorType | None) -> Signature | None:
         a_zero, b_zero = (None if z is None or z.size == 1 else z for z in (*zeros, None, None)[:2])

@@ -13,7 +13,8 @@ from mspy import ops
 from mspy.formats.onnx.writer import onnx_bytes
 from mspy.frontend import free_batch
 from mspy.ir import Graph, TensorType
-from mspy.primitives import sequence
+from mspy.parallel.threads import run_ranks
+from mspy.primitives import collectives, sequence
 from mspy.primitives.arithmetic import Add
 from mspy.primitives.build import Builder
 from mspy.primitives.control import Loop
@@ -76,7 +77,12 @@ def test_every_operator_has_a_rule_or_a_reason():
     }
     shaped_by_values = {"ConstantOfShape", "NonZero", "Range"}
     unknown, on_refs = {"Foreign", "UnknownPrimitive"}, {"GetRefKey", "MakeRef"}
-    assert without == shaped_by_values | unknown | on_refs
+    homes = (
+        "mspy.primitives.environments",
+        "mspy.primitives.sparse",
+    )  # Their values are no tensors.
+    tensorless = {name for name in without if operators()[name].__module__ in homes}
+    assert without - tensorless == shaped_by_values | unknown | on_refs
 
 
 @pytest.mark.filterwarnings("ignore::mspy.support.errors.ModelWarning")
@@ -267,3 +273,70 @@ def test_parameters_are_shared():
 def test_errors_name_the_argument(options, arguments, message):
     with pytest.raises(mspy.Error, match=message):
         mspy.vmap(lambda x, y: (x, y), **options)(*arguments)
+
+
+def test_a_mapped_parameter_takes_each_samples_write():
+    table = mspy.Parameter(np.zeros((3, 2), np.float32), "table")
+    step, x = mspy.vmap(mspy.vmap(ops.assign_add), (1, 0)), normal(2, 3)
+    laws.assert_same([step(table, x), step(table, x), table.value], [x, 2 * x, 2 * x.T])
+
+
+def test_a_function_may_need_the_elements_of_a_shared_argument():
+    def fn(x, times, matrix):
+        return sum(x @ np.linalg.pinv(matrix) for _ in range(times))
+
+    mapped, x = mspy.vmap(fn, (0, None, None)), normal(2, 3)
+    for times, matrix in (np.int64(2), normal(3, 3)), (np.int64(3), normal(3, 3)):
+        laws.assert_same([mapped(x, times, matrix)], [fn(x, times, matrix)])
+
+
+def test_an_update_in_place_reaches_the_cached_graph():
+    weight, x = normal(3, 3), normal(2, 3)
+    mapped = mspy.vmap(lambda row: weight.T @ row)
+    for _ in range(2):
+        laws.assert_same([mapped(x)], [x @ weight])
+        weight += 1
+
+
+@pytest.mark.parametrize("size", [0, 1, 3])
+def test_any_number_of_samples(size):
+    def fn(x):
+        return ops.cond(x[0] > 0, np.sort, np.cumsum, x).reshape(-1, 2).max(1) @ x[:2]
+
+    x = normal(size, 4)
+    expected = np.float32(list(map(fn, x)))
+    laws.assert_same([mspy.vmap(fn)(x), mspy.vmap(fn, axis_size="n")(x)], [expected] * 2)
+
+
+def test_tuples_and_optionals():
+    def fn(x, y):
+        pair = ops.make_tuple(x, y, "label")
+        first = ops.optional_get_element(ops.optional(ops.tuple_get_item(pair, 0)))
+        return first - ops.tuple_get_item(pair, 1)
+
+    x, y = normal(3, 3), normal(3)
+    laws.assert_same([mspy.vmap(fn, (1, None))(x, y)], [x.T - y])
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        collectives.AllReduce(),
+        collectives.Broadcast(root_rank=1),
+        collectives.AllGather(rank_size=2, axis=-1),
+        collectives.ReduceScatter(rank_size=2),
+        collectives.AllToAll(rank_size=2, split_dim=1, concat_dim=0),
+        collectives.RankSlice(rank_size=2),
+        collectives.AllSwap(),
+    ],
+    ids=str,
+)
+def test_collectives_between_two_ranks(op):
+    sizes = [[2, 2]] * 2 if isinstance(op, collectives.AllSwap) else []
+    graph, xs = Call(op, floats(2, 2), *sizes).graph(), normal(2, 2, 2, 3)
+
+    def on_both(graph, arrays):
+        return np.stack(run_ranks(2, lambda world: laws.run(graph, [arrays[world.rank]])[0]))
+
+    expected = np.stack([on_both(graph, xs[..., n]) for n in range(3)], 1)
+    laws.assert_same([on_both(mspy.vmap(graph, -1), xs)], [expected])

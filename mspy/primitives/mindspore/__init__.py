@@ -16,7 +16,7 @@ from mspy.support.errors import ModelError, UnsupportedError, UsageError
 
 _FAMILIES = (
     "elementwise", "shapes", "indexing", "reductions", "layers", "losses", "windows", "patches",
-    "sequences", "effects",
+    "sequences", "effects", "graph_kernel",
 )  # fmt: skip
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 
