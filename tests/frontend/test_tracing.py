@@ -181,7 +181,8 @@ def test_an_operator_of_ones_own_runs_maps_and_saves(registry, tmp_path):
     assert (node.domain, node.op_type) == ("custom", "Softshrink")
     expected = np.float32([[-0.5, 0, 0], [0, 0.5, 1.5]])
     laws.assert_same(laws.run(mspy.load(tmp_path / "g.onnx"), [X]), [expected])
-    assert len(mapped := mspy.vmap(graph)) == 1
+    mapped = mspy.vmap(graph)
+    assert len(mapped) == 1
     laws.assert_same(laws.run(mapped, [X[None]]), [expected[None]])
 
 
