@@ -16,6 +16,15 @@ from mspy.support.errors import Error
 from mspy.support.text import printable
 
 _QUIET_SECONDS = 1.0  # Work that ends sooner shows no progress.
+# For errors that know no more particular mend.
+_USUAL_HINTS = {
+    "bad-file": "the file may be damaged: download, export or write it again",
+    "bad-model": "check any shapes that you gave; if they are right, export the model again",
+    "bad-input": "`mspy inspect` shows the inputs that a model takes",
+    "bad-usage": "give the command `--help` to see its options",
+    "unsupported": "export the model without this; docs/operators.md lists what mspy has",
+    "over-limit": "use a smaller model or smaller shapes; docs/limits.md lists the limits",
+}
 
 
 def _safe(text: str) -> str:
@@ -71,6 +80,7 @@ def show_error(error: Error, as_json: bool = False) -> None:
         f"{click.style(f'error[{error.code}]:', fg='red', bold=True)} {_safe(error.message)}",
         err=True,
     )
+    error.hint = error.hint or _USUAL_HINTS.get(error.code)
     if error.hint:
         _write(f"\n{click.style('hint:', fg='cyan', bold=True)} {_safe(error.hint)}", err=True)
     if as_json:

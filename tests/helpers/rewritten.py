@@ -2,9 +2,9 @@
 
 import numpy as np
 import onnx
+from helpers.onnx_text import oracle, read
 
 import mspy
-from helpers.onnx_text import oracle, read
 from mspy.formats.onnx.writer import onnx_bytes
 
 

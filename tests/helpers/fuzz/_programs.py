@@ -4,9 +4,9 @@ import contextlib
 import functools
 
 import numpy as np
+from helpers.calls import all_calls
 
 import mspy
-from helpers.calls import all_calls
 from mspy.precision.example import example
 
 MOST_BYTES = 1 << 20  # A valid program may ask for any amount of work.

@@ -7,10 +7,10 @@ import zlib
 from pathlib import Path
 
 import numpy as np
-
-import mspy
 from helpers.fuzz._json import mutate, parsed
 from helpers.fuzz._programs import programs, run_if_small
+
+import mspy
 from mspy.parallel import storage
 from mspy.precision.example import example
 

@@ -2,6 +2,7 @@ import json
 
 from helpers.fuzz._json import mutate
 from helpers.fuzz._programs import programs, run_if_small
+
 from mspy.emulator.single import kernel_executable
 from mspy.tbe.fields import parse_json
 

@@ -20,7 +20,9 @@ STRUCTURES = [
     Leak <slope> (a) => (b) { b = LeakyRelu<alpha: float = @slope>(a) }""",
     """g (float[2,3] x, bool c) => (float[2,3] y) {
         y = If(c) <then_branch = t () => (float[2,3] a) { a = Relu(x) },
-            else_branch = e () => (float[2,3] b) { k = Constant<value_float = 2.0>()  b = Mul(x, k) }>
+            else_branch = e () => (float[2,3] b) {
+                k = Constant<value_float = 2.0>()  b = Mul(x, k)
+            }>
     }""",
     """g (float[2] x, int64 n) => (float[2] y, float[?,2] all) {
         y, all = Loop(n, , x) <body = b (int64 i, bool go, float[2] s)

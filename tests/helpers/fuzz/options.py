@@ -5,9 +5,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from helpers.onnx_text import parse, read
 
 import mspy
-from helpers.onnx_text import parse, read
 from mspy.ascend import Target
 from mspy.ascend.profiles import static_graphs
 from mspy.ascend.target import read_keep_dtype, read_mixlist
