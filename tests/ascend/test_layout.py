@@ -62,8 +62,35 @@ def test_an_embedding_is_gathered_straight_into_tiles(batch):
     assert_emulates(program, graph, [np.arange(32 * batch).reshape(batch, 32) - 50])
 
 
-def test_heads_that_split_tiles_pay_for_transdata():
-    graph = graph_of(lambda x: attention(x, 2), x=(1, 19, 48))
+@pytest.mark.parametrize("chip", ["Ascend310P3", "Ascend910B2"])
+@pytest.mark.parametrize("shape", [(1, 19, 78), (2, 32, 30), (2, 1, 78)])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_heads_that_split_tiles_are_padded_in_the_weights(transposed, shape, chip):
+    def dense(x, w):
+        return op("MatMul", x, w, transpose_b=transposed)
+
+    graph = graph_of(lambda x: attention(x, 3, dense), x=shape)
+    best, greedy = (mspy.compile(graph, chip, layout=layout) for layout in ("global", "greedy"))
+    assert conversions(best) == [("ND", "FRACTAL_NZ"), ("FRACTAL_NZ", "ND")]
+    assert "Slice" not in labels(best)
+    assert_same_bits(assert_emulates(best, graph), assert_emulates(greedy, graph))
+
+
+def test_what_a_slice_leaves_in_the_padding_reaches_no_result():
+    def model(x):
+        huge = np.r_[np.ones(20), np.full(10, 6e4)].astype(np.float32)
+        y = op("Mul", op("MatMul", x, weight(30, 30)), huge)
+        y = op("StridedSliceOnnx", y, [0, 0], [17, 20])
+        return op("MatMul", y, weight(20, 5)), op("MatMul", op("Softmax", y), y, transpose_b=True)
+
+    graph = graph_of(model, x=(30, 30))
+    program = mspy.compile(graph, "Ascend910B2")
+    assert "Slice" not in labels(program)
+    assert_emulates(program, graph)
+
+
+def test_heads_too_small_to_pad_pay_for_transdata():
+    graph = graph_of(lambda x: attention(x, 8), x=(1, 19, 48))
     program = mspy.compile(graph)
     assert len(conversions(program)) > 2
     assert any("(Transpose) reads ND" in each.cause for each in program.summary.conversions)

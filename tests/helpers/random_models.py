@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from helpers.ascend import graph_of, op, scalar, weight
+from helpers.ascend import attention, graph_of, op, scalar, weight
 
 SIZES = [1, 2, 3, 5, 7, 16, 17, 20, 32, 33]
 MAX_ELEMENTS = 40_000
@@ -77,12 +77,17 @@ class Grower:
         y = self.grow_unary(self.grow_dense(self.grow_norm(op("Transpose", x, perm=(0, 2, 3, 1)))))
         return self.pick([y, op("Transpose", y, perm=(0, 3, 1, 2))])
 
+    def grow_attention(self, x):
+        if x.rank != 3 or x.shape[-1] < 16:
+            return None
+        return attention(op("Tanh", x), self.pick([k for k in (1, 2, 3) if x.shape[-1] % k == 0]))
+
     def grow_recurrent(self, x):
         if x.rank != 3 or x.shape[0] > 5:
             return None
         (kind, gates), hidden = self.pick([("RNN", 1), ("GRU", 3), ("LSTM", 4)]), self.pick(SIZES)
         w, r = (self.weight(1, gates * hidden, n, scale=n**-0.5) for n in (x.shape[2], hidden))
-        return op(kind, x, w, r)
+        return op(kind, x, w, r, hidden_size=hidden)
 
     def grow_pool(self, x):
         if x.rank not in (3, 4):
@@ -105,9 +110,10 @@ class Grower:
         return op("Add", x, op("Softmax", x, axis=self.pick([-1, self.axis(x)])))
 
     def grow_norm(self, x):
-        # A large epsilon keeps a nearly constant row from magnifying its rounding errors.
+        # A nearly constant row would magnify its rounding errors without the large epsilon, and
+        # leave nothing but them without the sum.
         scale = 1 + self.weight(x.shape[-1])
-        return op(self.pick(["LayerNorm", "RmsNorm"]), x, scale, epsilon=0.5)
+        return op("Add", x, op(self.pick(["LayerNorm", "RmsNorm"]), x, scale, epsilon=0.5))
 
     def grow_transpose(self, x):
         return op("Transpose", x, perm=tuple(self.rng.permutation(x.rank).tolist()))

@@ -23,6 +23,11 @@ def _stored_as(tensor: Tensor, form: Form, **changes: Any) -> Tensor:
     return tensor.variant(**form._asdict(), **changes)
 
 
+def _cuts_within_tiles(op: Op, x: Tensor, y: Tensor) -> bool:
+    """Whether all that a Slice drops becomes padding, which may hold anything."""
+    return x.form == y.form and x.nbytes == y.nbytes and not any(op.attrs["begin"])
+
+
 def _plain_name(format: Format) -> str:
     return "NCHW" if format is ND else str(format)
 
@@ -45,6 +50,8 @@ class _Placer:
             outputs = [_stored_as(y, row.writes(op, index)) for index, y in enumerate(op.outputs)]
             if op.kind == VIEW:
                 self.add_view(op, inputs[0], outputs[0])
+            elif op.kind == "Slice" and _cuts_within_tiles(op, inputs[0], outputs[0]):
+                outputs[0].base = inputs[0].storage
             else:
                 self.ops.append(op.replace(inputs=inputs, outputs=outputs))
             self.made.update(((y, z.form), z) for y, z in zip(op.outputs, outputs, strict=True))

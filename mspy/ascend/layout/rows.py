@@ -203,7 +203,7 @@ def _keeps_tiles(op: Op, format: Format) -> bool:
             steps = attrs.get("strides", (1,) * x.rank)
             return all(attrs["begin"][axis] % TILE == 0 and steps[axis] == 1 for axis in axes)
         case "Pad":
-            return not any(any(attrs["paddings"][axis]) for axis in axes)
+            return all(attrs["paddings"][axis][0] % TILE == 0 for axis in axes)
         case "Tile" | "BroadcastTo":
             return all(x.shape[axis] == op.output.shape[axis] for axis in axes)
     return op.kind in kinds.REDUCTIONS or op.kind in kinds.SOFTMAXES

@@ -1,11 +1,11 @@
 """Rewrites that change no value, and let more of a graph stay in a blocked format."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from mspy.ascend import kinds
 from mspy.ascend.graph import VIEW, DeviceGraph, Op, Shape, Tensor, joined_origins
+from mspy.ascend.layout.heads import pad_merged_heads, pad_split_heads
+from mspy.ascend.layout.rewriter import Rewriter
 from mspy.ascend.rewrites import merge_views, reshape, view_op
 from mspy.ascend.views import View, swap_last_axes
 from mspy.device.formats import TILE
@@ -23,8 +23,10 @@ def favour_tiles(graph: DeviceGraph) -> DeviceGraph:
         _list_pixels,
         _scale_before_views,
         _flag_transposes,
+        pad_split_heads,
+        pad_merged_heads,
     ):
-        rewriter = _Rewriter(graph)
+        rewriter = Rewriter(graph)
         for op in graph.ops:
             rewriter.rewrite(op, rule)
         if rewriter.changed:
@@ -32,43 +34,7 @@ def favour_tiles(graph: DeviceGraph) -> DeviceGraph:
     return graph
 
 
-class _Rewriter:
-    """Rebuilds a graph. A rule adds the operators that stand for one, or declines by False."""
-
-    def __init__(self, graph: DeviceGraph) -> None:
-        self.given, self.readers = graph.ops, graph.readers()
-        self.producers: dict[Tensor, Op] = {}
-        self.stand_ins: dict[Tensor, Tensor] = {}  # What a rule has made, for other readers.
-        self.ops: list[Op] = []
-        self.changed = False
-
-    def rewrite(self, op: Op, rule: Callable[["_Rewriter", Op], bool]) -> None:
-        if rule(self, op):
-            self.changed = True
-        else:
-            self.add(op)
-
-    def add(self, op: Op) -> Tensor:
-        self.ops.append(op)
-        self.producers.update(dict.fromkeys(op.outputs, op))
-        return op.output
-
-    def reshaped(self, x: Tensor, shape: Shape, like: Op) -> Tensor:
-        if x.data is not None:
-            return x.variant(shape=shape, data=x.data.reshape(shape))
-        return self.add(reshape(like, x, x.variant(shape=shape)))
-
-    def add_in_shape(self, op: Op, shape: Shape) -> None:
-        """Add the operator with an output of another shape, and a reshape to the old one."""
-        result = self.add(op.replace(outputs=[op.output.variant(shape=shape)]))
-        self.add(reshape(op, result, op.output))
-
-    def before_reshape(self, x: Tensor) -> Tensor | None:
-        op = self.producers.get(x)
-        return op.inputs[0] if op and op.kind == VIEW and op.attrs["view"].is_reshape else None
-
-
-def _pad_in_convolutions(graph: _Rewriter, op: Op) -> bool:
+def _pad_in_convolutions(graph: Rewriter, op: Op) -> bool:
     """The cube adds zeros around an image as it reads it."""
     pad = graph.producers.get(op.inputs[0]) if op.kind == "Conv2D" else None
     if pad is None or pad.kind != "Pad" or pad.takes[0] not in (pad.inputs[0].dtype, op.takes[0]):
@@ -82,7 +48,7 @@ def _pad_in_convolutions(graph: _Rewriter, op: Op) -> bool:
     return True
 
 
-def _embed_by_columns(graph: _Rewriter, op: Op) -> bool:
+def _embed_by_columns(graph: Rewriter, op: Op) -> bool:
     """Rows taken from a table that is stored as [D / 16, V, 16] come out as FRACTAL_NZ tiles."""
     if op.kind != "Gather" or op.attrs["axis"] != 0:
         return False
@@ -99,7 +65,7 @@ def _embed_by_columns(graph: _Rewriter, op: Op) -> bool:
     return True
 
 
-def _skip_bytes(graph: _Rewriter, op: Op) -> bool:
+def _skip_bytes(graph: Rewriter, op: Op) -> bool:
     """A value that is quantised only to be widened again passes as int32, which has C0 = 16."""
     narrowing = graph.producers.get(op.inputs[0]) if op.kind == "Cast" else None
     if narrowing is None or narrowing.kind != "Cast" or narrowing.output.dtype not in (INT8, UINT8):
@@ -121,7 +87,7 @@ def _skip_bytes(graph: _Rewriter, op: Op) -> bool:
     return True
 
 
-def _keep_reduced_dims(graph: _Rewriter, op: Op) -> bool:
+def _keep_reduced_dims(graph: Rewriter, op: Op) -> bool:
     """A reduction can run on a blocked tensor only if it keeps the rank."""
     if op.kind not in kinds.REDUCTIONS or op.attrs["keep_dims"]:
         return False
@@ -130,7 +96,7 @@ def _keep_reduced_dims(graph: _Rewriter, op: Op) -> bool:
     return True
 
 
-def _multiply_in_batches(graph: _Rewriter, op: Op) -> bool:
+def _multiply_in_batches(graph: Rewriter, op: Op) -> bool:
     """A dense layer spelled as Reshape, MatMul, Reshape is one BatchMatMul."""
     if op.kind != "MatMul" or op.attrs["transpose_x1"]:
         return False
@@ -149,7 +115,7 @@ def _multiply_in_batches(graph: _Rewriter, op: Op) -> bool:
     return False
 
 
-def _stay_four_dimensional(graph: _Rewriter, op: Op) -> bool:
+def _stay_four_dimensional(graph: Rewriter, op: Op) -> bool:
     """1-D convolutions run as [N, C, 1, L]. So does the work on [N, C, L] that follows them."""
     y = op.output if op.outputs else None
     elementwise = op.kind in kinds.ELEMENTWISE and op.kind not in kinds.PER_CHANNEL
@@ -171,7 +137,7 @@ def _stay_four_dimensional(graph: _Rewriter, op: Op) -> bool:
     return True
 
 
-def _list_pixels(graph: _Rewriter, op: Op) -> bool:
+def _list_pixels(graph: Rewriter, op: Op) -> bool:
     """Work on the channels of [N, H, W, C] runs on [N, H * W, C].
 
     In FRACTAL_NZ that has less padding, and where it has none, the bytes of an NC1HWC0 image.
@@ -203,7 +169,7 @@ def _list_pixels(graph: _Rewriter, op: Op) -> bool:
     return True
 
 
-def _is_channels_last(graph: _Rewriter, x: Tensor) -> bool:
+def _is_channels_last(graph: Rewriter, x: Tensor) -> bool:
     """Whether `x` is an image with its channels moved last, or was computed from one as a list."""
     op = graph.producers.get(x)
     if x in graph.stand_ins or op is None or op.kind != VIEW:
@@ -213,7 +179,7 @@ def _is_channels_last(graph: _Rewriter, x: Tensor) -> bool:
     return op.inputs[0].shape == image and op.attrs["view"] == View.of(image, (0, 2, 3, 1))
 
 
-def _scale_before_views(graph: _Rewriter, op: Op) -> bool:
+def _scale_before_views(graph: Rewriter, op: Op) -> bool:
     """Work on single elements passes a view, as attention's scalings pass the head split.
 
     It can then join the kernel before the view, and the view can reach the product after it.
@@ -235,7 +201,7 @@ def _scale_before_views(graph: _Rewriter, op: Op) -> bool:
     return True
 
 
-def _flag_transposes(graph: _Rewriter, op: Op) -> bool:
+def _flag_transposes(graph: Rewriter, op: Op) -> bool:
     """The cube reads either operand transposed, which spares a view that would break up tiles."""
     if op.kind not in kinds.MATMULS:
         return False
@@ -249,7 +215,7 @@ def _flag_transposes(graph: _Rewriter, op: Op) -> bool:
     return True
 
 
-def _flipped(graph: _Rewriter, x: Tensor) -> Tensor | None:
+def _flipped(graph: Rewriter, x: Tensor) -> Tensor | None:
     """`x` with its last axes swapped, if a view made it and would then keep its rows whole."""
     op = graph.producers.get(x)
     if op is None or op.kind != VIEW:
