@@ -23,7 +23,8 @@ def simulated(model, inputs, kept):
         nodes.append(helper.make_node("Cast", [f"{target}/half"], [target], to=TensorProto.FLOAT))
 
     for number, node in enumerate(graph.node):
-        rounded = floats if node.name not in kept and node.op_type != "Constant" else ()
+        idle = node.op_type in ("Constant", "Identity")
+        rounded = () if idle or node.name in kept else floats
         for position, name in enumerate(node.input):
             if name in rounded:
                 node.input[position] = f"input {number} {position}"

@@ -137,6 +137,8 @@ class Grower:
         axis = self.axis(x)
         size = x.shape[axis]
         start, step = self.pick([0, size // 2, 16 * (size > 16)]), self.pick([1, 1, 2, -1])
+        if size == 1 or (start, step) == (0, 1):
+            return None  # It would take everything.
         return op("StridedSliceOnnx", x, [start], [999 * np.sign(step).item()], [axis], [step])
 
     def grow_split(self, x):
