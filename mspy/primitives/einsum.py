@@ -1,5 +1,6 @@
 """Einstein summation."""
 
+import itertools
 import math
 import string
 from collections import Counter
@@ -12,22 +13,20 @@ from mspy.ir import Array, Dim, TensorType, Value, dims
 from mspy.ir.dtypes import NUMBERS
 from mspy.primitives._shapes import broadcast_pair, same_dim
 from mspy.primitives.batching import Batched, NoBatchingRule
+from mspy.primitives.composite import Composite
 from mspy.primitives.onnx_names import Onnx
-from mspy.primitives.op import Op
 from mspy.primitives.operands import narrowed, same_dtype, widened
 from mspy.primitives.products import MatMul
 from mspy.primitives.reduce import ReduceSum
 from mspy.primitives.shape import Transpose, reshape
 from mspy.primitives.sharding import Signature
 from mspy.support.errors import ModelError
-from mspy.support.limits import require_memory
 
 Labels: TypeAlias = str  # One letter for each axis.
 
 
-class Einsum(Op, onnx=Onnx("Einsum", 12)):
+class Einsum(Composite, onnx=Onnx("Einsum", 12)):
     equation: str
-    propagates = False
 
     def labels(self, ranks: Sequence[int]) -> tuple[list[Labels], Labels]:
         """Those of each input and of the output, with spare letters in place of an ellipsis."""
@@ -67,12 +66,28 @@ class Einsum(Op, onnx=Onnx("Einsum", 12)):
         _, output, sizes = self.sizes([x.shape for x in (first, *others)])
         return TensorType(dtype, [sizes[label] for label in output])
 
-    def kernel(self, *operands: Array) -> Array:
+    def kernel(self, *operands: Any) -> tuple[Array]:
+        """Diagonals first, and then always the two operands whose product is smallest."""
         inputs, output, sizes = self.sizes([x.shape for x in operands])
-        shape: Any = [sizes[label] for label in output]
-        require_memory(math.prod(shape) * operands[0].itemsize, "its result")
-        y = np.einsum(f"{','.join(inputs)}->{output}", *map(widened, operands), optimize=True)
-        return narrowed(np.asarray(y), operands[0].dtype)
+        terms = [_distinct(labels) for labels in inputs]
+        arrays = [
+            np.asarray(np.einsum(f"{labels}->{term}", widened(x)))
+            for labels, term, x in zip(inputs, terms, operands, strict=True)
+        ]
+
+        def left_by(pair: tuple[int, int]) -> Labels:
+            needed = output + "".join(term for i, term in enumerate(terms) if i not in pair)
+            return "".join(c for c in _distinct(terms[pair[0]] + terms[pair[1]]) if c in needed)
+
+        size: Any = sizes.get
+        while len(terms) > 2:
+            pairs = itertools.combinations(range(len(terms)), 2)
+            i, j = min(pairs, key=lambda pair: math.prod(map(size, left_by(pair))))
+            left = left_by((i, j))
+            step = Einsum(equation=f"{terms[i]},{terms.pop(j)}->{left}")
+            terms[i], arrays[i] = left, Composite.kernel(step, arrays[i], arrays.pop(j))[0]
+        (y,) = Composite.kernel(Einsum(equation=f"{','.join(terms)}->{output}"), *arrays)
+        return (narrowed(y, operands[0].dtype),)
 
     def batch(self, *operands: Batched) -> Batched:
         inputs, output = self.labels([x.rank for x in operands])
@@ -111,6 +126,10 @@ class Einsum(Op, onnx=Onnx("Einsum", 12)):
             needed = output + "".join(inputs[index + 1 :])
             y, labels = _contract(y, labels, operands[index], inputs[index], needed)
         return _arranged(y, labels, output)
+
+
+def _distinct(labels: Labels) -> Labels:
+    return "".join(dict.fromkeys(labels))
 
 
 def _arranged(x: Value, labels: Labels, wanted: Labels) -> Value:

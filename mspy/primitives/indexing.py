@@ -251,6 +251,12 @@ class TensorScatterElements(Scattering, onnx=Onnx("ScatterElements", 11)):
 class Scatter(TensorScatterElements, onnx=Onnx("Scatter", 9)):
     """What opsets 9 and 10 called the same operator."""
 
+    def to_onnx(self, opset: int) -> dict[str, Any] | None:
+        return super().to_onnx(opset) if opset < 11 else None
+
+    def decompose(self, *inputs: Value) -> Value:
+        return TensorScatterElements(**self.attributes)(*inputs)
+
 
 class TensorScatterUpdate(Scattering, onnx=Onnx("ScatterND", 11)):
     def infer(self, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
@@ -302,14 +308,18 @@ class Compress(Op, onnx=Onnx("Compress", 9)):
     def infer(self, x: TensorType, condition: TensorType) -> TensorType:
         require_rank(condition.require(BOOLS), 1)
         known = condition.concrete
+        axis = None if self.axis is None else axis_index(self.axis, x.rank)
+        size = x.size if axis is None else x.shape[axis]
+        if known is not None and isinstance(size, int):
+            known = known[:size]
         kept = dims.unknown(0, dims.bounds(condition.size)[1]) if known is None else sum(known)
-        if self.axis is None:
+        if axis is None:
             return TensorType(x.dtype, [kept])
-        axis = axis_index(self.axis, x.rank)
         return x.with_shape((*x.shape[:axis], kept, *x.shape[axis + 1 :]))
 
     def kernel(self, x: Array, condition: Array) -> Array:
-        return np.compress(condition, x, self.axis)
+        size = x.size if self.axis is None else x.shape[self.axis]
+        return np.compress(condition[:size], x, self.axis)
 
     def batch(self, x: Batched, condition: Batched) -> Batched:
         if self.axis is None:

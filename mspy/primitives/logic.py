@@ -7,7 +7,7 @@ import numpy as np
 
 from mspy import loops
 from mspy.ir import Array, Dim, DType, Expr, TensorType, Value, dims
-from mspy.ir.dtypes import BOOL, BOOLS, INTEGERS, NATIVE, REALS, STRING, DTypeSet
+from mspy.ir.dtypes import BOOL, BOOLS, COMPLEXES, INTEGERS, NATIVE, REALS, STRING, DTypeSet
 from mspy.primitives.elementwise import Binary, Elementwise, Unary
 from mspy.primitives.onnx_names import Onnx
 from mspy.primitives.operands import require_choice, same_dtype, widened
@@ -92,7 +92,7 @@ class FloatTest(Predicate, family=True):
     arity = (1, 1)
 
     def checked_dtype(self, *inputs: TensorType) -> DType:
-        if inputs[0].dtype == STRING:
+        if inputs[0].dtype == STRING or inputs[0].dtype in COMPLEXES:
             inputs[0].require(REALS)
         return BOOL
 

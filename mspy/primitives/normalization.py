@@ -14,7 +14,7 @@ from mspy.primitives.arithmetic import Add, Mul, RealDiv, Sub
 from mspy.primitives.batching import Batched
 from mspy.primitives.build import constant
 from mspy.primitives.cast import Cast
-from mspy.primitives.composite import batch_decomposed, batch_merged
+from mspy.primitives.composite import Derived, batch_decomposed, batch_merged
 from mspy.primitives.onnx_names import Onnx
 from mspy.primitives.op import Op
 from mspy.primitives.operands import narrowed, require_choice, require_rank, same_shape, widened
@@ -195,7 +195,8 @@ class BatchNorm(ByChannel, onnx="BatchNormalization"):
         running = []
         if self.training_mode:
             channels = wide.swapaxes(0, 1) if x.ndim > 1 else wide
-            _, *current = loops.standardize(reshape_array(channels, (len(mean), -1)), 0)
+            rows = reshape_array(channels, (len(mean), x.size // max(len(mean), 1)))
+            _, *current = loops.standardize(rows, 0)
             for old, new, like in zip(moments, current, (mean, variance), strict=True):
                 running.append(
                     narrowed(old * self.momentum + new * (1 - self.momentum), like.dtype)
@@ -293,8 +294,24 @@ class GroupNorm(InstanceNorm, onnx=Onnx("GroupNormalization", 21)):
         return self.replace(num_groups=self.num_groups // shard.splits.get(1, 1))(*inputs)
 
     @classmethod
-    def from_onnx(cls, attributes: dict[str, Any], opset: int) -> Self | None:
-        return super().from_onnx(attributes, opset) if opset >= 21 else None  # Scaled by group.
+    def from_onnx(cls, attributes: dict[str, Any], opset: int) -> Any:
+        if opset < 21:
+            return GroupNormByGroup.from_onnx(attributes, opset)
+        return super().from_onnx(attributes, opset)
+
+
+class GroupNormByGroup(Derived):
+    """ONNX's GroupNormalization before opset 21, with one scale and one bias for each group."""
+
+    epsilon: float = _EPSILON
+    num_groups: int
+    arity = (3, 3)
+
+    def decompose(self, x: Value, scale: Value, bias: Value) -> Value:
+        require_rank(x.tensor, 2, math.inf)
+        groups = GroupNorm(num_groups=self.num_groups).groups(x.shape[1])
+        rows = reshape(x, (x.shape[0], groups, dims.product(x.shape[1:]) // groups))
+        return reshape(InstanceNorm(epsilon=self.epsilon)(rows, scale, bias), x.shape)
 
 
 class MeanVarianceNorm(Normalization, onnx=Onnx("MeanVarianceNormalization", 9)):

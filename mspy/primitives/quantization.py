@@ -92,6 +92,10 @@ class Quantizing(Op, family=True):
         own = factors if self.block_size else (axis,)
         return Signature((factors, own, zero and own), (factors,))
 
+    def to_onnx(self, opset: int) -> dict[str, Any] | None:
+        since = {"axis": 13, "saturate": 19, "block_size": 21, "output_dtype": 21, "precision": 23}
+        return None if any(opset < since[name] for name in self.settings) else super().to_onnx(opset)
+
 
 class QuantizeLinear(Quantizing, onnx=Onnx("QuantizeLinear", 10)):
     precision: DType | None = None

@@ -1,6 +1,6 @@
 """Operators that draw random numbers. No pass folds or merges them."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -115,22 +115,36 @@ class Dropout(Random, onnx=Onnx("Dropout", moved=(Moved("ratio", 1, 12, FLOAT32)
 
     seed: int | None = None
     num_outputs: int = 1
+    float_mask: bool = False
+    """As ONNX had it before opset 10, the mask has the dtype of x."""
 
     def infer(
         self, x: TensorType, ratio: TensorType | None = None, training: TensorType | None = None
     ) -> tuple[TensorType, ...]:
         require_single(ratio and ratio.require(FLOATS))
         require_single(training and training.require(BOOLS))
-        return (x.broaden(), x.with_dtype(BOOL))[: self.num_outputs]
+        return (x.broaden(), x.with_dtype(x.dtype if self.float_mask else BOOL))[: self.num_outputs]
 
     def kernel(
         self, x: Array, ratio: Array | None = None, training: Array | None = None
     ) -> tuple[Array, ...]:
         share = 0.5 if ratio is None else ratio.item()
+        dtype = x.dtype if self.float_mask else BOOL
         if training is None or not training.item() or share == 0:
-            return (x, np.broadcast_to(True, x.shape))[: self.num_outputs]
+            return (x, np.broadcast_to(np.ones((), dtype), x.shape))[: self.num_outputs]
         mask = np.asarray(self.generator().uniform(size=x.shape) >= share)
-        return (narrowed(widened(x) * mask * (1 / (1 - share)), x.dtype), mask)[: self.num_outputs]
+        y = narrowed(widened(x) * mask * (1 / (1 - share)), x.dtype)
+        return (y, narrowed(mask, dtype))[: self.num_outputs]
+
+    @classmethod
+    def from_onnx(cls, attributes: dict[str, Any], opset: int) -> Self | None:
+        op = super().from_onnx(attributes, opset)
+        return op and op.replace(float_mask=opset < 10 and op.num_outputs > 1)
+
+    def to_onnx(self, opset: int) -> dict[str, Any] | None:
+        if self.num_outputs > 1 and self.float_mask != (opset < 10):
+            return None
+        return {} if self.seed is None or opset < 12 else {"seed": self.seed}
 
     @staticmethod
     def is_identity(training: TensorType | None) -> bool:

@@ -11,6 +11,7 @@ from mspy import loops
 from mspy.ir import Array, Dim, TensorType, Value, dims
 from mspy.ir.dtypes import FLOAT32, FLOAT64, FLOATS, HALVES, REALS
 from mspy.primitives._shapes import axis_indices
+from mspy.primitives.arithmetic import Maximum, Minimum
 from mspy.primitives.batching import Batched, batch_size, shared
 from mspy.primitives.build import constant
 from mspy.primitives.composite import batch_merged
@@ -133,7 +134,9 @@ class Resize(Op, onnx=Onnx("Resize", 11)):
         if self.keep_aspect_ratio_policy == "stretch":
             return wanted, None
         known: list[Any] = list(before)
-        if not all(isinstance(dim, int) and dim > 0 for dim in (*known, *wanted)):
+        if 0 in known:
+            raise ModelError("an empty axis has no aspect ratio to keep")
+        if not all(isinstance(dim, int) for dim in (*known, *wanted)):
             return [dims.unknown() for _ in before], None
         pick = min if self.keep_aspect_ratio_policy == "not_larger" else max
         scale = pick(new / old for new, old in zip(wanted, known, strict=True))
@@ -216,6 +219,8 @@ class Resize(Op, onnx=Onnx("Resize", 11)):
         require_memory(8 * math.prod(shape), "its result")
         if 0 in shape:
             return np.empty(shape, x.dtype)
+        if not x.size:
+            raise ModelError("an empty axis cannot be stretched")
         mixes = self.mode != "nearest"
         y = (
             narrowed(x, FLOAT32 if x.dtype in HALVES or x.dtype == FLOAT32 else FLOAT64)
@@ -313,6 +318,7 @@ class Upsample(Op, onnx=Onnx("Upsample", 7, (Moved("scales", 1, 9, FLOAT32),))):
 
     @property
     def resize(self) -> Resize:
+        """The same, but that along an axis that shrinks, "nearest" rounds up."""
         mode = "linear" if self.mode == "bilinear" else self.mode
         return Resize(mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
 
@@ -320,6 +326,9 @@ class Upsample(Op, onnx=Onnx("Upsample", 7, (Moved("scales", 1, 9, FLOAT32),))):
         return self.resize.infer(x, None, scales)
 
     def kernel(self, x: Array, scales: Array) -> Array:
+        if self.mode == "nearest" and (scales < 1).any():
+            x = self.resize.replace(nearest_mode="ceil").kernel(x, None, np.minimum(scales, 1))
+            scales = np.maximum(scales, 1)
         return self.resize.kernel(x, None, scales)
 
     def batch(self, x: Batched, scales: Batched) -> tuple[Batched, ...]:
@@ -334,4 +343,9 @@ class Upsample(Op, onnx=Onnx("Upsample", 7, (Moved("scales", 1, 9, FLOAT32),))):
         return super().to_onnx(opset) if opset < 10 else None
 
     def decompose(self, x: Value, scales: Value) -> Value:
-        return self.resize(x, constant([], FLOAT32), scales)
+        roi, known = constant([], FLOAT32), scales.tensor.concrete
+        if self.mode == "nearest" and (known is None or min(known, default=1) < 1):
+            one = constant(1, FLOAT32)
+            x = self.resize.replace(nearest_mode="ceil")(x, roi, Minimum()(scales, one))
+            scales = Maximum()(scales, one)
+        return self.resize(x, roi, scales)

@@ -152,6 +152,12 @@ class Flatten(Reshaping, onnx="Flatten"):
     def batch(self, x: Batched) -> Batched:
         return Batched(reshape(x.at(0), (batch_size(x), *self.infer(x.type).shape)), 0)
 
+    def to_onnx(self, opset: int) -> dict[str, Any] | None:
+        return None if self.axis < 0 and opset < 11 else super().to_onnx(opset)
+
+    def decompose(self, x: Value) -> Value | None:
+        return Flatten(axis=self.axis + x.rank)(x) if self.axis < 0 else None
+
 
 class Squeeze(Reshaping, onnx=Onnx("Squeeze", moved=(Moved("axes", 1, 13),))):
     def infer(self, x: TensorType, axes: TensorType | None = None) -> TensorType:
@@ -321,6 +327,9 @@ class DepthToSpace(BlockShuffle, onnx="DepthToSpace"):
         if self.mode == "DCR":
             return (n, b, b, c, h, w), (0, 3, 4, 1, 5, 2), (n, c, h * b, w * b)
         return (n, c, b, b, h, w), (0, 1, 4, 2, 5, 3), (n, c, h * b, w * b)
+
+    def to_onnx(self, opset: int) -> dict[str, Any] | None:
+        return None if self.mode != "DCR" and opset < 11 else super().to_onnx(opset)
 
 
 class SpaceToDepth(BlockShuffle, onnx="SpaceToDepth"):

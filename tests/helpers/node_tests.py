@@ -1,19 +1,47 @@
 """Running the node tests that the `onnx` package ships."""
 
+import re
 import warnings
 
 import numpy as np
 import onnx
 from onnx.backend.test.case.node import collect_testcases
 
-from mspy import onnx_backend
+from mspy import Error, onnx_backend
 from mspy.ir import TensorType, dims
+from mspy.primitives.foreign import without_fallback
+
+# The cases that mspy is known to fail, by what their names match, each with its reason.
+KNOWN_FAILURES = {
+    "bernoulli": "they expect the draws of NumPy's global generator",
+    "small_log_probability.*_expanded": "spelled out, log(1 + tiny) is 0 in the model's own dtype",
+    "attention_4d_causal_fp16_expanded": "it expects sums that round to float16 at each step",
+    "dilations_large_count_include_pad_is_1_ceil_mode_is_True": "onnxruntime disagrees with it too",
+    "scan_sum": "the `onnx` package cannot run opset 8's Scan",
+}
 
 
-def collect():
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return collect_testcases(None)
+def known_failure(name):
+    return next((why for names, why in KNOWN_FAILURES.items() if re.search(names, name)), None)
+
+
+def outcomes():
+    """The names of the cases that pass natively, that need the `onnx` package, and that fail."""
+    native, through_onnx, failed = [], [], []
+    with warnings.catch_warnings(action="ignore"):
+        for case in collect_testcases(None):
+            with without_fallback():
+                alone = passes(case)
+            (native if alone else through_onnx if passes(case) else failed).append(case.name)
+    return native, through_onnx, failed
+
+
+def passes(case):
+    try:
+        check(case)
+    except (AssertionError, Error):
+        return False
+    return True
 
 
 def plain(value):
