@@ -94,8 +94,11 @@ cpdef tuple run_node(Node node, list arguments):
         return node.op.results(arguments, node)
     except Error as error:
         failure = error
-    except MemoryError:
-        failure = LimitError("its result does not fit in memory", hint="use smaller inputs")
+    except MemoryError as error:
+        failure = LimitError(
+            f"it does not fit in memory. {error}".strip(),
+            hint="use smaller input shapes, or a machine with more memory",
+        )
     except (ArithmeticError, LookupError, ValueError) as error:
         failure = InputError(str(error), hint="check the values and shapes of the model's inputs")
     raise blame(failure, node.name, node.op_type, map(type_seen, arguments)) from None

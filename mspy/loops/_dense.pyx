@@ -364,9 +364,11 @@ cdef object contiguous(x):
 
 
 cdef const Loose* per_channel(vector, Py_ssize_t channels) except? NULL:
-    if vector is not None and vector.shape != (channels,):
+    if vector is None:
+        return NULL
+    if vector.shape != (channels,):
         raise ValueError(f"a vector of shape {vector.shape} does not fit {channels} channels")
-    return NULL if vector is None else <const Loose*>address_of(vector)
+    return <const Loose*>address_of(vector)
 
 
 def convolve(
@@ -401,6 +403,7 @@ def convolve(
         layout.step, x.size // planes, layout.size,
     )
     cdef bint depthwise = each == 1 and outputs <= FEW_FILTERS * groups
+    depthwise = depthwise and windows.tap_count <= MOST_TERMS // size
     if staging.staged_size + MS_WIDEST > MS_SCRATCH_FLOATS if depthwise else layout.moves:
         staged = empty(planes * staging.staged_size + MS_WIDEST, float32)
         staging.planes = <float*>address_of(staged)

@@ -95,7 +95,7 @@ def listed(array: Array) -> tuple[int, ...]:
 
 def widened(x: Array) -> Array:
     """Halves compute in float32, and `narrowed` rounds the result once."""
-    return loops.cast(x, FLOAT32) if x.dtype in HALVES else x
+    return loops.cast(x, FLOAT32) if x.itemsize == 2 and x.dtype in HALVES else x
 
 
 def narrowed(result: Array, dtype: DType) -> Array:

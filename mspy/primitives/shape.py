@@ -1,5 +1,6 @@
 """Operators that read a shape, or give the same elements another one."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -94,10 +95,8 @@ class Reshaping(Op, family=True):
         return TensorType(x.dtype, shape, items=x.items if Expr not in map(type, shape) else None)
 
     def kernel(self, x: Array, *settings: Array | None) -> Array:
-        types = (None if s is None else TensorType.of(s) for s in settings)
-        result = self.infer(TensorType(x.dtype, x.shape), *types)
-        assert isinstance(result, TensorType)
-        return reshape_array(x, result.static_shape)
+        items = [None if s is None else listed(s) for s in settings]
+        return reshape_array(x, _shape_after(self, x.shape, *items))
 
     def sharding(self, x: TensorType, *settings: Any) -> Signature:
         result = self.infer(x, *settings)
@@ -107,6 +106,14 @@ class Reshaping(Op, family=True):
 
     def local(self, shard: Shard, x: Value, *settings: Any) -> Value:
         return reshape(x, shard.shapes[0])
+
+
+@functools.lru_cache(maxsize=1024)
+def _shape_after(op: Reshaping, shape: ir.Shape, *settings: tuple[int, ...] | None) -> ir.Shape:
+    types = (None if s is None else TensorType.of(np.array(s, INT64)) for s in settings)
+    result = op.infer(TensorType(INT64, shape), *types)
+    assert isinstance(result, TensorType)
+    return result.static_shape
 
 
 class Reshape(Reshaping, onnx="Reshape"):
@@ -120,9 +127,6 @@ class Reshape(Reshaping, onnx="Reshape"):
         return TensorType(
             x.dtype, [d if dims.known_le(least, d) else dims.unknown() for d in target]
         )
-
-    def kernel(self, x: Array, *settings: Any) -> Array:
-        return reshape_array(x, reshaped(x.shape, listed(settings[0]), self.allowzero))
 
     def batch(self, x: Batched, shape: Batched) -> Batched:
         from mspy.primitives.slicing import Concat

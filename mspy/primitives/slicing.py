@@ -1,7 +1,7 @@
 """Joining, cutting and padding along axes."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -183,18 +183,7 @@ class StridedSliceOnnx(Movement, onnx=Onnx("Slice", moved=_SLICE_SETTINGS)):
         )
 
     def kernel(self, x: Array, *settings: Array | None) -> Array:
-        given: list[Any] = [None if s is None else listed(s) for s in settings]
-        index: list[Any] = [slice(None)] * x.ndim
-        for axis, (start, end, step) in self.ranges(x.ndim, *given).items():
-            first, length = slice_extent(x.shape[axis], start, end, step)
-            assert first is not None
-            stop = first + length * step
-            index[axis] = (
-                slice(first, None if dims.known_le(stop, -1) else stop, step)
-                if length
-                else slice(0)
-            )
-        return x[*index, ...]
+        return x[_slices(x.shape, *[None if s is None else listed(s) for s in settings])]
 
     def batch(
         self,
@@ -219,6 +208,21 @@ class StridedSliceOnnx(Movement, onnx=Onnx("Slice", moved=_SLICE_SETTINGS)):
             if step != 1 or slice_extent(x.shape[axis], start, end, step) != (0, x.shape[axis])
         ]
         return Signature.keeping(x.rank, cut)
+
+
+@lru_cache(maxsize=1024)
+def _slices(shape: tuple[int, ...], *settings: Any) -> tuple[Any, ...]:
+    index: list[Any] = [slice(None)] * len(shape)
+    for axis, (start, end, step) in StridedSliceOnnx.ranges(len(shape), *settings).items():
+        first, length = slice_extent(shape[axis], start, end, step)
+        assert first is not None
+        stop = first + length * step
+        index[axis] = (
+            slice(first, None if dims.known_le(stop, -1) else stop, step)
+            if length
+            else slice(0)
+        )
+    return *index, ...
 
 
 _PAD_SETTINGS = (Moved("pads", 1, 11), Moved("value", 2, 11, FLOAT32))

@@ -1,5 +1,7 @@
 """Limits on what a file may ask for, each well above what real models bring."""
 
+import contextlib
+import functools
 import os
 from typing import Final
 
@@ -14,9 +16,14 @@ MAX_ELEMENTS: Final = 2**48  # Of one tensor: byte counts then fit 63 bits with 
 MAX_FOLDED_BYTES: Final = 2**28  # What folding may hold beyond the model's own weights.
 
 
+@functools.cache
 def memory_bytes() -> int:
-    """The size of this machine's memory."""
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    """The size of this machine's memory, or of the container's share."""
+    size = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    for name in "memory.max", "memory/memory.limit_in_bytes":
+        with contextlib.suppress(OSError, ValueError), open(f"/sys/fs/cgroup/{name}") as file:
+            size = min(size, int(file.read()))
+    return size
 
 
 def require_memory(nbytes: int, what: str) -> None:

@@ -130,7 +130,7 @@ def test_a_signal_stops_a_kernel_that_would_take_many_minutes(op, a, b):
 
 def test_a_result_that_cannot_fit_is_refused():
     graph = Call(Add(), floats(10**6, 1), floats(10**6)).graph()
-    with pytest.raises(mspy.Error, match=r"\(Add\).* 3,725.3 GiB"):
+    with pytest.raises(mspy.Error, match=r"\(Add\).* memory.* 3.64 TiB"):
         mspy.run(graph, [np.ones((10**6, 1), np.float32), np.ones(10**6, np.float32)])
 
 
