@@ -1,5 +1,6 @@
 """`mspy simplify`."""
 
+import gc
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -62,6 +63,7 @@ def command(
         if agree:
             save_as(result, out, suffix)
             report["after"] = _summary(result, stored_bytes(out, suffix))
+        gc.freeze()  # The process is about to end, and one scan of a long graph is a tenth of it.
     console.say_json(report) if as_json else _show(report, out)
     return 0 if agree else RESULTS_DIFFER
 

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -46,10 +47,11 @@ class Folder:
         self._least_refused = math.inf
         self._canonical: dict[tuple[Any, ...], Value] = {}
         self._twins: dict[Value, Value] = {}
-        held = [{id(v.constant): v.constant for v in g.constants} for g in nested_graphs(graph)]
+        graphs = nested_graphs(graph)
+        held = [{id(v.constant): v.constant for v in each.constants} for each in graphs]
         self._given = {key: array for arrays in held for key, array in arrays.items()}
         holders = Counter(key for arrays in held for key in arrays)
-        self._size = _estimated_size(graph)
+        self._size = _estimated_size(graphs, self._given.values())
         self._steps_left: float = _FREE_STEPS + _STEPS_PER_BYTE * (self._size + limit)
         self._shared = {key for key, count in holders.items() if count > 1}
 
@@ -94,7 +96,10 @@ class Folder:
     def reinvest(self, graph: Graph) -> bool:
         """Let some of the bytes saved so far pay for folds that were refused, if they can."""
         if self._least_refused <= _MOST_REINVESTED:
-            saved = self._size - _estimated_size(graph) - _NODE_BYTES * len(graph)  # For types.
+            graphs = nested_graphs(graph)
+            held = {id(v.constant): v.constant for each in graphs for v in each.constants}
+            size = _estimated_size(graphs, held.values()) + _NODE_BYTES * len(graph)  # With types.
+            saved = self._size - size
             self._allowance = min(saved, _MOST_REINVESTED)
         return self._least_refused <= self._allowance
 
@@ -215,7 +220,5 @@ def nested_graphs(graph: Graph) -> list[Graph]:
     return graphs
 
 
-def _estimated_size(graph: Graph) -> int:
-    graphs = nested_graphs(graph)
-    sizes = {id(v.constant): v.tensor.nbytes for each in graphs for v in each.constants}
-    return sum(sizes.values()) + _NODE_BYTES * sum(map(len, graphs))
+def _estimated_size(graphs: list[Graph], arrays: Iterable[Any]) -> int:
+    return sum(int(array.nbytes) for array in arrays) + _NODE_BYTES * sum(map(len, graphs))

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from mspy.formats.onnx.schema import ENTRY, GRAPH, MODEL, SPARSE_TENSOR, TENSOR
+from mspy.formats._wire import Schema
+from mspy.formats.onnx.schema import ENTRY, MODEL, SPARSE_TENSOR, TENSOR
 from mspy.ir import Array, DType, TensorType
 from mspy.ir.dtypes import (
     BOOL,
@@ -37,6 +38,7 @@ _TYPED_FIELDS = {
     UINT64: "uint64_data",
 }
 EXTERNAL = 1
+_WEIGHTS = Schema(initializer=(5, "bytes*"))  # Of a graph, whose nodes are then skipped.
 
 
 class TensorReader:
@@ -136,7 +138,7 @@ class TensorReader:
 def weights_files(path: Path) -> set[Path]:
     """The files that hold the outermost graph's weights, if `path` is a model that has any."""
     try:
-        graph = GRAPH.decode(MODEL.decode(map_file(path)).get("graph", b""))
+        graph = _WEIGHTS.decode(MODEL.decode(map_file(path)).get("graph", b""))
         tensors = map(TENSOR.decode, graph.get("initializer", ()))
         entries = [ENTRY.decode(e) for tensor in tensors for e in tensor.get("external_data", ())]
         names = {entry.get("value", "") for entry in entries if entry.get("key") == "location"}
