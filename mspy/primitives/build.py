@@ -47,11 +47,12 @@ class Builder:
         _current.reset(self._tokens.pop())
 
     def emit(self, op: Operator, operands: Iterable[Operand]) -> tuple[Value, ...]:
-        operands = list(operands)
-        while operands and operands[-1] is None:
-            operands.pop()
-        near = [x for x in operands if isinstance(x, Value)]
-        inputs = [x if x is None else self.lift(x, near) for x in operands]
+        inputs: list[Any] = list(operands)
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        near = [x for x in inputs if type(x) is Value]
+        if len(near) < len(inputs):
+            inputs = [x if x is None or type(x) is Value else self.lift(x, near) for x in inputs]
         name = self._fresh_name(op)
         types = infer_types(op, inputs, name, self.memo)
         node = self.graph.add(op, inputs, len(types), name, self.before)
@@ -70,8 +71,8 @@ class Builder:
             return operand
         if isinstance(operand, np.ndarray | np.generic):
             return Value.of(np.asarray(operand))
-        listed = operand if isinstance(operand, Sequence) else [operand]
-        if not any(isinstance(dim, Expr) for dim in listed):
+        listed = operand if isinstance(operand, (tuple, list, Sequence)) else [operand]
+        if Expr not in map(type, listed):
             return constant(operand, INT64)
         from mspy.primitives.dim_values import compute_dims
 

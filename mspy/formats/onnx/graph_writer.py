@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -18,9 +20,9 @@ from mspy.formats.onnx.schema import (
     GraphSource,
     NodeSource,
 )
-from mspy.formats.onnx.spelling import moved_attributes, written_graphs
+from mspy.formats.onnx.spelling import is_plain, moved_attributes, written_graphs
 from mspy.formats.onnx.value_info import value_info
-from mspy.ir import Graph, Node, Value
+from mspy.ir import Graph, Node, Operator, Value
 from mspy.ir.dtypes import FLOATS
 from mspy.primitives.control import If, Loop
 from mspy.primitives.foreign import Foreign
@@ -44,7 +46,7 @@ class Context:
         self.as_read = isinstance(graph.source, GraphSource)
         self.lists_initializers = ir_version < _FREE_INITIALIZERS_SINCE
         self.domains: dict[str, int] = {}
-        self.encoded: dict[Op, bytes] = {}
+        self.encoded: dict[Operator, bytes] = {}
         held = [{id(v.constant): v for v in each.constants} for each in written_graphs(graph)]
         holders = Counter(key for constants in held for key in constants)
         # An array that several graphs read is written once, in the outermost.
@@ -65,6 +67,7 @@ class GraphWriter:
         self.aliases: dict[str, Value] = {}  # Further names that a value must have.
         self.written: set[str] = set()
         self.infos: list[bytes] = []
+        self.plain = {op for op in {node.op for node in graph.nodes} if is_plain(op, context.opset)}
 
     def write(self, captured: list[str]) -> Pieces:
         """`captured` has the outer names of the graph's trailing inputs."""
@@ -78,10 +81,14 @@ class GraphWriter:
         self.name_results(nodes)
         listed = [self.described(names.of[value], value, value.source) for value in inputs]
         listed += self.write_constants(set(outputs))
-        skipped = set(outputs)
-        for node in nodes:
-            self.write_node(node)
-            self.describe_results(node, skipped)
+        for plain, run in groupby(nodes, lambda node: node.op in self.plain):
+            if plain:
+                self.message.append(GRAPH.encode(node=map(self.plain_node, run)))
+            else:
+                for node in run:
+                    self.write_node(node)
+        if graph.typed:
+            self.describe_results(nodes, set(outputs))
         for name in outputs:
             self.write_alias(name)
         source = graph.source if isinstance(graph.source, GraphSource) else None
@@ -136,13 +143,14 @@ class GraphWriter:
         return self.context.outermost_names.get(id(value.constant))
 
     def name_results(self, nodes: list[Node]) -> None:
-        results = [(node, value) for node in nodes for value in node.outputs]
-        for _, value in results:
-            if value.name:
-                self.names.give(value, value.name)
-        for node, value in results:
-            if value.name:
-                continue
+        unnamed = []
+        for node in nodes:
+            for value in node.outputs:
+                if value.name:
+                    self.names.give(value, value.name)
+                else:
+                    unnamed.append((node, value))
+        for node, value in unnamed:
             if not value.use_count and node.source is not None and not isinstance(node.op, Split):
                 self.names.of.setdefault(value, "")  # An optional output that was left out.
             self.names.give(value, f"{node.name or node.op_type}_output_{value.index}")
@@ -150,14 +158,14 @@ class GraphWriter:
     def write_constants(self, outputs: set[str]) -> list[bytes]:
         """Gives those that must also be listed as inputs."""
         context, names = self.context, self.names
-        used = {value: None for node in self.graph.nodes for value in self.read_by(node)}
-        wanted = [value for value in [*used, *self.graph.outputs] if value]
+        read = [n.inputs if n.op in self.plain else self.read_by(n) for n in self.graph.nodes]
+        read.append(self.graph.outputs)
+        wanted = [x for values in read for x in values if x is not None and x.constant is not None]
         if names.outer is None:
             wanted += context.outermost.values()
         by_array, listed = dict(context.outermost_names), []
         for value in dict.fromkeys(wanted):
-            if value.constant is None:
-                continue
+            assert value.constant is not None
             key = id(value.constant)
             if value not in names.of and key in by_array:
                 names.of[value] = by_array[key]
@@ -198,31 +206,40 @@ class GraphWriter:
         info = value_info(name, kind, source if self.context.as_read else None)
         return info or VALUE_INFO.encode(name=name)
 
-    def describe_results(self, node: Node, outputs: set[str]) -> None:
-        for value in node.outputs if self.graph.typed else ():
-            name = self.names.of[value]
-            if name and name not in outputs:
-                source = value.source if self.context.as_read else None
-                if info := value_info(name, value.type, source):
-                    self.infos.append(info)
+    def describe_results(self, nodes: list[Node], outputs: set[str]) -> None:
+        of, as_read = self.names.of, self.context.as_read
+        infos = [
+            value_info(name, value.type, value.source if as_read else None)
+            for node in nodes
+            for value in node.outputs
+            if (name := of[value]) and name not in outputs
+        ]
+        self.infos += filter(None, infos)
+
+    def head(self, node: Node, inputs: Iterable[Value | None]) -> tuple[bytes, NodeSource | None]:
+        """A NodeProto's name, inputs and outputs, and the node as it was read, if that holds."""
+        name_of, source = self.names.of.__getitem__, node.source
+        if not (self.context.has_opset and isinstance(source, NodeSource)):
+            source = None
+        named = node.name and (source is None or source.named)
+        name = self.node_names.fresh(node.name) if named else None
+        head = NODE.encode(input=map(name_of, inputs), output=map(name_of, node.outputs), name=name)
+        return head, source
+
+    def plain_node(self, node: Node) -> bytes:
+        head, source = self.head(node, node.inputs)
+        if source is None:
+            return head + (self.context.encoded.get(node.op) or self.encode(node.op))
+        return head + NODE.without(source.message, "input", "output", "name")
 
     def write_node(self, node: Node) -> None:
-        op, of = node.op, self.names.of
+        op, inputs = node.op, self.read_by(node)
         assert isinstance(op, Op)
-        source = (
-            node.source if self.context.has_opset and isinstance(node.source, NodeSource) else None
-        )
-        inputs = [of[value] for value in self.read_by(node)]
-        if isinstance(op, Foreign):
-            for captured in op.captured:
-                self.write_alias(captured)
+        for name in op.captured if isinstance(op, Foreign) else ():
+            self.write_alias(name)
         own = len(inputs) - _captures(node)
-        unnamed = not node.name or (source and not source.named)
-        head = NODE.encode(
-            input=inputs[:own],
-            output=[of[value] for value in node.outputs],
-            name=None if unnamed else self.node_names.fresh(node.name),
-        )
+        head, source = self.head(node, inputs[:own])
+        captured = [self.names.of[value] for value in inputs[own:]]
         if not isinstance(op, If | Loop):
             self.message.nest(GRAPH, "node", head + self.operator(node, op, source))
             return
@@ -232,7 +249,7 @@ class GraphWriter:
         message = Pieces(head, rest)
         for name, graph in op.attributes.items():
             if isinstance(graph, Graph):
-                inner = GraphWriter(graph, self.context, self.names).write(inputs[own:])
+                inner = GraphWriter(graph, self.context, self.names).write(captured)
                 attribute = Pieces(_attribute_head(name, "g")).nest(ATTRIBUTE, "g", inner)
                 message.nest(NODE, "attribute", attribute)
         self.message.nest(GRAPH, "node", message)
@@ -257,12 +274,12 @@ class GraphWriter:
             fixed += NODE.encode(attribute=kept)
         return fixed + NODE.encode(attribute=[_attribute(*pair) for pair in settings.items()])
 
-    def encode(self, op: Op) -> bytes:
+    def encode(self, op: Operator) -> bytes:
         if isinstance(op, Foreign):
             op_type, domain, attributes = op.op_type, op.domain, list(op.protos)
             self.context.domains |= dict(op.opsets)
         else:
-            assert op.onnx is not None
+            assert isinstance(op, Op) and op.onnx is not None
             op_type, domain = op.onnx.op_type, op.onnx.domain
             settings = op.to_onnx(self.context.opset) or {}
             attributes = [_attribute(n, v, op.annotations.get(n, "")) for n, v in settings.items()]

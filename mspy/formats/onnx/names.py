@@ -18,7 +18,7 @@ class Names:
     def fresh(self, wish: str) -> str:
         """Take this name, or else one like it."""
         name = wish
-        while self.is_taken(name):
+        while name in self._taken or (self.outer is not None and self.outer.is_taken(name)):
             count = self._suffixes[wish] = self._suffixes.get(wish, 0) + 1
             name = f"{wish}_{count}"
         self._taken.add(name)
@@ -26,6 +26,6 @@ class Names:
 
     def give(self, value: Value, wish: str) -> str:
         """The value's name, which is `wish` if it has none yet and that one is free."""
-        if value not in self.of:
-            self.of[value] = self.fresh(wish)
-        return self.of[value]
+        if (name := self.of.get(value)) is None:
+            name = self.of[value] = self.fresh(wish)
+        return name

@@ -83,8 +83,8 @@ class TensorWriter:
 
     def tensor(self, array: Array, name: str = "", source: memoryview | None = None) -> Pieces:
         """A TensorProto. `source` is the one that the array was read from."""
-        size = _stored_size(array)
-        head = TENSOR.encode(dims=array.shape, data_type=code_of(array.dtype), name=name or None)
+        size, code = _stored_size(array), code_of(array.dtype)
+        head = TENSOR.encode(dims=array.shape, data_type=code, name=name or None)
         is_external = self.location is not None and size > _INLINE_BYTES
         if source is not None:
             placed = "raw_data", "external_data", "data_location"
@@ -94,6 +94,8 @@ class TensorWriter:
             head += TENSOR.without(source, "dims", "data_type", "name", *placed, *_DATA_FIELDS)
         if array.dtype == STRING:
             return Pieces(head, TENSOR.encode(string_data=array.ravel().tolist()))
+        if size <= _INLINE_BYTES and code not in PACKED_BITS:
+            return Pieces(head + TENSOR.encode(raw_data=array.tobytes()))
         if not is_external:
             return Pieces(head + TENSOR.header("raw_data", size), array)
         self.external.append(bytes(-self.external.size % _ALIGNMENT))

@@ -7,6 +7,7 @@ import numpy as np
 
 from mspy.formats._wire import WireError
 from mspy.formats.onnx import schema
+from mspy.formats.onnx._repeats import SMALL_ATTRIBUTES, Repeats
 from mspy.formats.onnx.schema import GraphSource, ModelSource, NodeSource
 from mspy.formats.onnx.scope import NotYetDefined, Scope, close_over
 from mspy.formats.onnx.tensors import TensorReader
@@ -27,7 +28,6 @@ Reading = tuple[Operator, dict[int, Array]]
 
 _CONSTANT_DTYPES = {"value_float": FLOAT32, "value_int": INT64, "value_string": STRING}
 _EMPTY = memoryview(b"")
-_SMALL_ATTRIBUTES = 512  # Bytes, up to which equal nodes are worth recognising.
 _FREE_EXPANSION = 200_000  # Nodes that functions may expand to, however small the file.
 
 
@@ -121,12 +121,18 @@ class _Reader:
                 scope.producers[name] = position
         added, waiting = [False] * len(protos), set[int]()
         stack = list(reversed(range(len(protos))))
+        plain = not self.functions and self.nodes_read + len(protos) <= self.most_nodes
+        repeats = Repeats(scope, self.readings if plain else {})
         while stack:
             position = stack[-1]
             if added[position]:
                 stack.pop()
                 continue
             proto = protos[position]
+            if repeats.add(proto, messages[position], self.nodes_read):
+                self.nodes_read += 1
+                added[stack.pop()] = True
+                continue
             missing = [
                 n for n in proto.get("input", ()) if n not in scope.values and n in scope.producers
             ]
@@ -236,7 +242,7 @@ class _Reader:
         op_type, domain, count = proto.get("op_type", ""), _domain(proto), len(proto["output"])
         if function := self.functions.get((domain, op_type, proto.get("overload", ""))):
             return self.call(function, messages, inputs, scope)
-        small = sum(map(len, messages)) <= _SMALL_ATTRIBUTES
+        small = sum(map(len, messages)) <= SMALL_ATTRIBUTES
         key = (
             (op_type, domain, count, scope.opsets.get(domain), *map(bytes, messages))
             if small

@@ -3,7 +3,7 @@
 from typing import Any
 
 from mspy.formats.onnx.schema import NodeSource
-from mspy.ir import UNKNOWN, Graph, Node, Value
+from mspy.ir import UNKNOWN, Graph, Node, Operator, Value
 from mspy.ir.dtypes import INT64
 from mspy.passes.inference import typed
 from mspy.passes.rewriting import working_copy
@@ -11,6 +11,7 @@ from mspy.primitives.build import Builder
 from mspy.primitives.control import Call
 from mspy.primitives.foreign import Foreign
 from mspy.primitives.op import Op
+from mspy.primitives.slicing import Split
 from mspy.primitives.state import Forwarding
 from mspy.primitives.tuples import MakeTuple, TupleGetItem, known_index
 from mspy.support.errors import UnsupportedError
@@ -38,6 +39,13 @@ def moved_attributes(node: Node, opset: int) -> tuple[dict[str, Any], int] | Non
     return attributes, first
 
 
+def is_plain(op: Operator, opset: int) -> bool:
+    """Whether any node of this operator is written with its own inputs and fixed attributes."""
+    if not isinstance(op, Op) or op.onnx is None or op.subgraphs or isinstance(op, Split):
+        return False
+    return all(opset >= old.since for old in op.onnx.moved) and op.to_onnx(opset) is not None
+
+
 def spelled(graph: Graph) -> tuple[Graph, int]:
     """The typed graph, or a copy with some operators decomposed, and an opset that has them all."""
     graph = typed(graph)
@@ -52,8 +60,9 @@ def spelled(graph: Graph) -> tuple[Graph, int]:
 
 def _within(graph: Graph, opset: int) -> Graph:
     as_read = graph.opset is not None
-    nodes = (node for each in written_graphs(graph) for node in each.nodes)
-    if all(_is_sayable(node, opset, as_read) for node in nodes):
+    nodes = [node for each in written_graphs(graph) for node in each.nodes]
+    plain = {op for op in {node.op for node in nodes} if is_plain(op, opset)}
+    if all(node.op in plain or _is_sayable(node, opset, as_read) for node in nodes):
         return graph
     graph = working_copy(graph)
     pending = [graph]

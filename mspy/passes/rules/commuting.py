@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 from mspy.ir import Node, Shape, Value, dims
 from mspy.passes.rewriting import Pattern, Replacement, Site, rule
-from mspy.passes.rules.facts import op_of, operands, shape_of
+from mspy.passes.rules.facts import op_of, operands, region_above, shape_of
 from mspy.passes.rules.layout import is_step, reshaped
 from mspy.primitives.elementwise import Elementwise
 from mspy.primitives.shape import Reshaping, Transpose
 
-_STEP = Pattern((Reshaping, Transpose), name="step")
+_STEPS = Reshaping, Transpose
+_STEP = Pattern(_STEPS, name="step")
 _LARGEST_REGION = 16
 
 
@@ -38,6 +39,8 @@ class Move(NamedTuple):
         node = x.producer
         if node is None or not node.inputs or shape_of(node.inputs[0]) != self.after:
             return False
+        if self.order is None and isinstance(node.op, Reshaping):
+            return shape_of(x) == self.before
         return Move.of(node) == self.inverse
 
     def applied(self, x: Value, like: Node | None = None) -> Value | None:
@@ -46,7 +49,7 @@ class Move(NamedTuple):
             return None
         if x.producer and self.undoes(x):
             return x.producer.inputs[0]
-        if x.tensor.size == 1:
+        if shape.count(1) == len(shape):
             return x if len(shape) <= len(self.after) else reshaped(x, ())
         padded = (1,) * (len(self.before) - len(shape)) + shape
         if self.order is not None:
@@ -89,31 +92,25 @@ def _redone(move: Move, region: list[Node], like: Node | None) -> Value | None:
                 moved[x] = move.applied(x, like)
             if moved[x] is None:
                 return None
-        moved[node.output] = op_of(node)(*(moved[x] for x in node.inputs))
+        moved[node.output] = op_of(node)(*map(moved.get, node.inputs))
     result = moved[region[-1].output]
     return result if shape_of(result) == move.after else None
 
 
-@rule(Pattern((Reshaping, Transpose), Pattern(Elementwise, name="last")))
+@rule(Pattern(_STEPS, Pattern(Elementwise, name="last")))
 def hoist_layout_to_cancel(at: Site, last: Node) -> Replacement:
     """Over the elementwise nodes that only the root needs."""
-    if (move := Move.of(at.node)) is None:
+    region, readers = region_above(last, Elementwise, _LARGEST_REGION)
+    steps = [x for x in readers if x.producer and isinstance(x.producer.op, _STEPS)]
+    if not steps or (move := Move.of(at.node)) is None:
         return None
-    region, readers = [last], dict[Value, int]()  # How many of the region read what is outside it.
-    for node in region:  # A node is reached after all its users, so this order is reverse.
-        for x in dict.fromkeys(operands(node)):
-            readers[x] = readers.get(x, 0) + 1
-            inside = readers[x] == x.use_count and len(region) < _LARGEST_REGION
-            if inside and x.producer and _is_elementwise(x.producer, move.before):
-                region.append(x.producer)
-                del readers[x]
-    if not (undone := [x for x in readers if move.undoes(x)]):
+    if not (undone := list(filter(move.undoes, steps))):
         return None
     saved = 1 + sum(readers[x] == x.use_count for x in undone)
     for x in readers:
         if x not in undone and not _is_free(at, move, x):
             saved -= 1 + bool(move.order and len(shape_of(x) or ()) < len(move.before))
-    return _redone(move, region[::-1], at.node) if saved > 0 else None
+    return _redone(move, region, at.node) if saved > 0 else None
 
 
 @rule(Pattern(Elementwise, _STEP), Pattern(Elementwise, "", _STEP))

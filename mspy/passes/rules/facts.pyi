@@ -26,6 +26,12 @@ def operands(node: Node) -> list[Value]:
 def sole_producer(value: Value, kinds: Any) -> Node | None:
     """The node that gives the value, if it is of such a kind and has only one reader."""
 
+def region_above(last: Node, kinds: Any, most: int) -> tuple[list[Node], dict[Value, int]]:
+    """The nodes of these kinds and of its shape that only `last` needs, in order, up to `last`.
+
+    Also the other values that they read, each with how many of them do.
+    """
+
 def only_first_output_used(node: Node) -> bool: ...
 def fill_of(value: Value | None) -> Array | None:
     """The one number that all of a tensor's elements are, bit for bit, as a scalar."""

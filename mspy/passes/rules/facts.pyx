@@ -53,6 +53,25 @@ def sole_producer(Value value not None, kinds):
     return node if alone and isinstance(node.op, kinds) else None
 
 
+def region_above(Node last not None, kinds, Py_ssize_t most):
+    cdef Node node
+    cdef Value value
+    cdef list region = [last]
+    cdef dict readers = {}
+    shape = shape_of(last.outputs[0])
+    for node in region:  # A node is reached after all its users.
+        for position, value in enumerate(node.inputs):
+            if value is None or node.inputs.index(value) < position:
+                continue
+            count = readers[value] = readers.get(value, 0) + 1
+            if count < len(value._uses) or value.producer is None or len(region) == most:
+                continue
+            if isinstance(value.producer.op, kinds) and shape_of(value) == shape:
+                region.append(value.producer)
+                del readers[value]
+    return region[::-1], readers
+
+
 def only_first_output_used(Node node not None):
     return not any([(<Value>value)._uses for value in node.outputs[1:]])
 

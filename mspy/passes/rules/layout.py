@@ -17,6 +17,7 @@ from mspy.primitives.shape import (
     reshape_target,
 )
 
+_RESHAPE = Reshape()
 _LONGEST_CHAIN = 6  # A longer one has been shortened, where it can be, by the time it is reached.
 
 
@@ -28,7 +29,7 @@ def reshaped(x: Value, shape: Shape, like: Node | None = None) -> Value | None:
     if x.shape == shape:
         return x
     if (target := reshape_target(x.shape, shape)) is not None:
-        return Reshape()(x, target)
+        return _RESHAPE(x, target)
     if axes := _unit_axes(shape, x.shape):
         return ExpandDims()(x, axes)
     if axes := _unit_axes(x.shape, shape):
@@ -60,7 +61,8 @@ def _unit_axes(longer: Shape, shorter: Shape) -> list[int] | None:
 
 
 def is_step(node: Node) -> bool:
-    if not isinstance(node.op, Reshaping | Transpose) or getattr(node.op, "dst_format", None):
+    op = node.op
+    if not (isinstance(op, Reshaping) or (isinstance(op, Transpose) and not op.dst_format)):
         return False
     before, after = shape_of(node.inputs[0]), shape_of(node.output)
     return before is not None and after is not None and 0 not in before
@@ -105,7 +107,7 @@ def merge_transposes(at: Site, x: Value, inner: Node) -> Replacement:
     return x if order == tuple(range(rank)) else Transpose(perm=order)(x)
 
 
-@rule(Pattern((Reshaping, Transpose)))
+@rule(Pattern(Transpose), Pattern(Reshaping, Pattern((Reshaping, Transpose), shared=True)))
 def shorten_layout_chain(at: Site) -> Replacement:
     for chain in _chains(at.node):
         transposes = [node for node in chain if isinstance(node.op, Transpose)]

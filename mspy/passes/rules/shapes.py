@@ -26,8 +26,7 @@ _MOST_NODES = 32  # More than any shape takes to compute.
 
 @rule(Pattern(Reshape, "x", "target"))
 def make_reshape_target_constant(at: Site, x: Value, target: Value) -> Replacement:
-    shape = shape_of(at.output)
-    if target.constant is not None or shape is None or shape_of(x) is None:
+    if target.constant is not None or (shape := shape_of(at.output)) is None or shape_of(x) is None:
         return None
     return reshaped(x, shape)
 
