@@ -1,6 +1,6 @@
 #include "cube/multiply.h"
 
-enum { UNROLL = 4, STREAM_AHEAD = 2048 /* bytes */ };
+enum { UNROLL = MS_DEPTH_PER_FETCH, STREAM_AHEAD = 2048 /* bytes */ };
 
 /* Constant wherever a tile is inlined, so that each gets an inner loop of its own. */
 typedef struct {
@@ -9,12 +9,14 @@ typedef struct {
     int panels;
 } variant;
 
-#define EACH_ROW(r) _Pragma("GCC unroll 10") for (int r = 0; r < height; r++)
+#define EACH_ROW(r) _Pragma("GCC unroll 8") for (int r = 0; r < height; r++)
 #define EACH_PANEL(c) _Pragma("GCC unroll 4") for (int c = 0; c < how.panels; c++)
 
 MS_INLINE ms_part multiply_add(ms_arithmetic arithmetic, ms_part a, ms_part b, ms_part sum) {
     if (arithmetic == MS_WRAPPING) return (ms_part)((ms_bits)a * (ms_bits)b + (ms_bits)sum);
-    if (arithmetic == MS_EXACT_PRODUCTS) return a * b + sum;
+#if defined(MS_ISA_PORTABLE)
+    if (arithmetic != MS_FUSED) return a * b + sum;
+#endif
 #if defined(MS_ISA_AVX2)
     /* Given the choice of three forms, GCC moves sums between registers until one spills. */
     __asm__("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
@@ -27,8 +29,9 @@ MS_INLINE ms_part multiply_add(ms_arithmetic arithmetic, ms_part a, ms_part b, m
 #endif
 }
 
-MS_INLINE ms_part add(ms_arithmetic arithmetic, ms_part a, ms_part b) {
-    return arithmetic == MS_WRAPPING ? (ms_part)((ms_bits)a + (ms_bits)b) : a + b;
+MS_INLINE ms_vec add(ms_arithmetic arithmetic, ms_vec a, ms_vec b) {
+    if (arithmetic != MS_WRAPPING && arithmetic != MS_SMALL_INTEGERS) return ms_add(a, b);
+    MS_PARTWISE((ms_part)((ms_bits)a.part[p] + (ms_bits)b.part[p]));
 }
 
 /* By its bits, since the value may be an integer. */
@@ -66,29 +69,23 @@ MS_INLINE void step(variant how, int height, tile_sums sums, const float *const 
     }
 }
 
-/* Fetches one of `lines` every few k, and moves on by `pace`. A burst would stall the loads of A. */
-MS_INLINE void tile(variant how, int height, const ms_multiplication *job, const ms_row *rows,
-                    const uintptr_t *lines, size_t pace) {
-    tile_sums sums;
+MS_INLINE void accumulate(variant how, int height, tile_sums sums, const ms_multiplication *job,
+                          const ms_row *rows, const uintptr_t *lines) {
     const float *a[MS_TILE_ROWS];
     cursor b = {job->packed, job->unpacked, job->unpacked_panel_stride};
     EACH_ROW(r) a[r] = job->staged + rows[r].a;
-    if (job->resume)
-        EACH_ROW(r) EACH_PANEL(c)
-        sums[r][c] = ms_load(job->sums + rows[r].sums + c * job->sums_panel_stride);
-    else
-        EACH_ROW(r) EACH_PANEL(c) sums[r][c] = ms_zero();
     for (const ms_run_of_k *run = job->runs, *last = run + job->run_count; run < last; run++) {
         size_t k = run->a;
         const size_t end = k + (how.lanewise ? 1 : run->depth);
         for (; !how.lanewise && k + UNROLL <= end; k += UNROLL) {
+            __asm__("" : "+r"(k)); /* Else the compiler keeps several counters, and spills. */
             if (how.packs) {
                 EACH_PANEL(c) {
                     const uintptr_t at = (uintptr_t)(b.unpacked + c * b.unpacked_panel_stride);
                     ms_fetch(at + STREAM_AHEAD), ms_fetch(at + STREAM_AHEAD + MS_CACHE_LINE);
                 }
             } else {
-                ms_fetch(*lines), lines += pace;
+                ms_fetch(*lines++); /* One at a time: a burst would stall the loads of A. */
             }
 #pragma GCC unroll 4
             for (int i = 0; i < UNROLL; i++) step(how, height, sums, a, k + i, &b);
@@ -96,16 +93,34 @@ MS_INLINE void tile(variant how, int height, const ms_multiplication *job, const
 #pragma GCC unroll 1
         for (; k < end; k++) step(how, height, sums, a, k, &b);
     }
+}
+
+MS_INLINE void tile(variant how, int height, const ms_multiplication *job, const ms_row *rows,
+                    const uintptr_t *lines) {
+    tile_sums sums;
+    const bool in_floats = how.arithmetic == MS_SMALL_INTEGERS;
+    if (job->resume && !in_floats)
+        EACH_ROW(r) EACH_PANEL(c)
+        sums[r][c] = ms_load(job->sums + rows[r].sums + c * job->sums_panel_stride);
+    else
+        EACH_ROW(r) EACH_PANEL(c) sums[r][c] = ms_zero();
+    accumulate(how, height, sums, job, rows, lines);
+    __asm__("" : "+r"(job), "+r"(rows)); /* Reading these again is cheaper than keeping them. */
+    float *const memory = job->sums;
+    const size_t stride = job->sums_panel_stride;
+    if (in_floats) {
+        EACH_ROW(r) EACH_PANEL(c) MS_EACH_PART(p)
+        sums[r][c].part[p] = (ms_part) __builtin_convertvector(sums[r][c].part[p], ms_mask);
+        if (job->resume)
+            EACH_ROW(r) EACH_PANEL(c)
+        sums[r][c] = add(how.arithmetic, sums[r][c], ms_load(memory + rows[r].sums + c * stride));
+    }
     if (job->bias) {
         EACH_PANEL(c) {
             const ms_vec bias = ms_load(job->bias + c * MS_LANES);
-            EACH_ROW(r) MS_EACH_PART(p) {
-                sums[r][c].part[p] = add(how.arithmetic, sums[r][c].part[p], bias.part[p]);
-            }
+            EACH_ROW(r) sums[r][c] = add(how.arithmetic, sums[r][c], bias);
         }
     }
-    float *const memory = job->sums;
-    const size_t stride = job->sums_panel_stride;
     EACH_ROW(r) {
         float *const to = memory + rows[r].sums;
         EACH_PANEL(c) ms_store(to + c * stride, sums[r][c]);
@@ -113,11 +128,10 @@ MS_INLINE void tile(variant how, int height, const ms_multiplication *job, const
 }
 
 MS_INLINE void tile_of(variant how, size_t height, const ms_multiplication *job, const ms_row *rows,
-                       const uintptr_t *lines, size_t pace) {
-#define HEIGHT(n)                                                            \
-    case n:                                                                  \
-        if (n <= MS_TILE_ROWS && n <= MS_ROWS_FOR(how.panels))               \
-            tile(how, n, job, rows, lines, pace);                            \
+                       const uintptr_t *lines) {
+#define HEIGHT(n)                                                                          \
+    case n:                                                                                \
+        if (n <= MS_TILE_ROWS && n <= MS_ROWS_FOR(how.panels)) tile(how, n, job, rows, lines); \
         break
     switch (height) {
         HEIGHT(1);
@@ -128,59 +142,72 @@ MS_INLINE void tile_of(variant how, size_t height, const ms_multiplication *job,
         HEIGHT(6);
         HEIGHT(7);
         HEIGHT(8);
-        HEIGHT(9);
-        HEIGHT(10);
     }
 }
 
+/* Each variant is a function, so that the loop over tiles takes none of its registers. */
+typedef void tile_function(size_t height, const ms_multiplication *job, const ms_row *rows,
+                           const uintptr_t *lines);
+
+#define TILE(name, ...)                                                             \
+    static void name(size_t height, const ms_multiplication *job, const ms_row *rows, \
+                     const uintptr_t *lines) {                                      \
+        tile_of((variant){__VA_ARGS__}, height, job, rows, lines);                  \
+    }
+#if defined(MS_ISA_AVX512)
+#define TILES(name, ...)                                                          \
+    TILE(name##_1, __VA_ARGS__, 1) TILE(name##_2, __VA_ARGS__, 2)                 \
+    TILE(name##_3, __VA_ARGS__, 3) TILE(name##_4, __VA_ARGS__, 4)                 \
+    static tile_function *const name[] = {name##_1, name##_2, name##_3, name##_4};
+#else
+#define TILES(name, ...) \
+    TILE(name##_1, __VA_ARGS__, 1) static tile_function *const name[] = {name##_1};
+#endif
+
+/* Only the portable set may lack a fused instruction, and so gains by doing without. */
+#if defined(MS_ISA_PORTABLE)
+#define FOR_HALVES MS_EXACT_PRODUCTS
+TILE(lanewise_halves, FOR_HALVES, true, false, 1)
+TILE(packed_halves, FOR_HALVES, false, false, 1)
+#else
+#define FOR_HALVES MS_FUSED
+#endif
+TILES(packing_halves, FOR_HALVES, false, true)
+TILES(packed_floats, MS_FUSED, false, false)
+TILES(packed_bytes, MS_SMALL_INTEGERS, false, false)
+TILE(packed_integers, MS_WRAPPING, false, false, 1)
+TILE(lanewise_floats, MS_FUSED, true, false, 1)
+
+static tile_function *choose_tile(const ms_multiplication *job) {
+    if (job->arithmetic == MS_WRAPPING) return packed_integers;
+    if (job->arithmetic == MS_SMALL_INTEGERS) return packed_bytes[job->panels - 1];
+#if defined(MS_ISA_PORTABLE)
+    if (job->arithmetic == MS_EXACT_PRODUCTS) return job->lanewise ? lanewise_halves : packed_halves;
+#endif
+    return job->lanewise ? lanewise_floats : packed_floats[job->panels - 1];
+}
+
 /* Tiles differ by at most one row, as a short last tile would wait on its own sums. */
-MS_INLINE void tiles(ms_arithmetic arithmetic, bool lanewise, int panels,
-                     const ms_multiplication *job) {
-    const size_t count = (job->row_count + MS_ROWS_FOR(panels) - 1) / MS_ROWS_FOR(panels);
+void MS_NAME(ms_multiply)(const ms_multiplication *job) {
+    tile_function *const multiply = choose_tile(job);
+    const size_t most = MS_ROWS_FOR(job->panels), count = (job->row_count + most - 1) / most;
     const size_t least = job->row_count / count, taller = job->row_count % count;
-    const size_t packing = arithmetic != MS_WRAPPING && !lanewise && job->unpacked;
+    const size_t packing = job->unpacked != NULL, fetching = count - packing;
     /* What the tiles cannot fetch as they go is fetched between them. */
-    const size_t within = lanewise ? 0 : job->depth / UNROLL, fetching = count - packing;
+    const size_t within = job->lanewise ? 0 : job->depth / UNROLL;
     const size_t share = fetching ? (job->upcoming_count + fetching - 1) / fetching : 0;
     const size_t between = share > within ? share - within : 0;
     const uintptr_t *line = job->upcoming, *const end = line + job->upcoming_count;
-    const uintptr_t idle = (uintptr_t)job->packed;
     const ms_row *rows = job->rows;
     for (size_t i = 0; i < count; i++) {
         const size_t height = least + (i < taller);
         if (i < packing) {
-            tile_of((variant){arithmetic, false, true, panels}, height, job, rows, NULL, 0);
+            packing_halves[job->panels - 1](height, job, rows, NULL);
         } else {
             for (size_t j = 0; j < between && line < end; j++) ms_fetch(*line++);
-            if (line < end && (size_t)(end - line) < within && job->upcoming_count >= within)
-                line = end - within;
-            const bool fetches = (size_t)(end - line) >= within;
-            tile_of((variant){arithmetic, lanewise, false, panels}, height, job, rows,
-                    fetches ? line : &idle, fetches);
-            if (fetches) line += within;
+            multiply(height, job, rows, line);
+            line = (size_t)(end - line) > within ? line + within : end;
         }
         rows += height;
     }
-}
-
-/* Only the portable set may lack a fused instruction, and so gains by doing without. */
-MS_INLINE void float_tiles(bool lanewise, int panels, const ms_multiplication *job) {
-#if defined(MS_ISA_PORTABLE)
-    if (job->arithmetic == MS_EXACT_PRODUCTS) {
-        tiles(MS_EXACT_PRODUCTS, lanewise, panels, job);
-        return;
-    }
-#endif
-    tiles(MS_FUSED, lanewise, panels, job);
-}
-
-void MS_NAME(ms_multiply)(const ms_multiplication *job) {
-    if (job->arithmetic == MS_WRAPPING) tiles(MS_WRAPPING, false, 1, job);
-    else if (job->lanewise) float_tiles(true, 1, job);
-#if defined(MS_ISA_AVX512)
-    else if (job->panels == 4) float_tiles(false, 4, job);
-    else if (job->panels == 3) float_tiles(false, 3, job);
-    else if (job->panels == 2) float_tiles(false, 2, job);
-#endif
-    else float_tiles(false, 1, job);
 }

@@ -8,7 +8,7 @@
  * one register holds a whole panel's row, a single panel would need a load for each multiplication.
  * mspy/emulator/cube/blocking.py knows MS_TILE_PANELS too. */
 #if defined(MS_ISA_AVX512)
-enum { MS_TILE_ROWS = 10, MS_TILE_PANELS = 4, MS_TILE_SUMS = 24 };
+enum { MS_TILE_ROWS = 8, MS_TILE_PANELS = 4, MS_TILE_SUMS = 24 };
 #elif defined(MS_ISA_AVX2) || defined(MS_ISA_NEON)
 enum { MS_TILE_ROWS = 6, MS_TILE_PANELS = 1, MS_TILE_SUMS = 6 };
 #else
@@ -17,6 +17,8 @@ enum { MS_TILE_ROWS = 2, MS_TILE_PANELS = 1, MS_TILE_SUMS = 2 };
 
 #define MS_ROWS_FOR(panels) \
     (MS_TILE_SUMS / (size_t)(panels) < MS_TILE_ROWS ? MS_TILE_SUMS / (size_t)(panels) : MS_TILE_ROWS)
+
+enum { MS_DEPTH_PER_FETCH = 4 };
 
 /* Where one pixel's window starts in staged A, and where its sums lie. In floats. */
 typedef struct {
@@ -37,7 +39,7 @@ typedef struct {
     const ms_run_of_k *runs;
     size_t run_count;
     size_t depth;  /* of all the runs */
-    size_t panels; /* 1 if lanewise or in integers */
+    size_t panels; /* 1 if lanewise or wrapping */
     float *packed; /* for each k of the runs, 16 lanes of each panel */
     /* Each panel's k in float16, or NULL. The first rows then do the packing, in the shadow of
      * their multiplications. */
@@ -47,7 +49,8 @@ typedef struct {
     size_t sums_panel_stride;
     bool resume;       /* from `sums`, not from zero */
     const float *bias; /* to add at the end, or NULL */
-    /* The cache lines of B that will be packed next, to fetch from memory meanwhile. */
+    /* The cache lines of B that will be packed next, to fetch from memory meanwhile. One
+     * harmless address follows them for every MS_DEPTH_PER_FETCH of the depth. */
     const uintptr_t *upcoming;
     size_t upcoming_count;
 } ms_multiplication;

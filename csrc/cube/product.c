@@ -218,6 +218,8 @@ static void expect(const ms_call *call, size_t at, int64_t panel, int64_t segmen
                 for (size_t j = 0; j < BATCH; j++) line[i + j] = start + (i + j) * MS_CACHE_LINE;
         }
     job->upcoming = list, job->upcoming_count = line - list;
+    for (size_t i = 0; i < job->depth / MS_DEPTH_PER_FETCH; i += BATCH)
+        for (size_t j = 0; j < BATCH; j++) line[i + j] = (uintptr_t)list;
 }
 
 static void run_unit(const ms_call *call, held *state, int64_t first_panel) {

@@ -13,7 +13,8 @@
 typedef enum {
     MS_EXACT_PRODUCTS, /* float16: fusing the multiply with the add changes nothing */
     MS_FUSED,
-    MS_WRAPPING, /* int32 */
+    MS_WRAPPING,       /* int32 */
+    MS_SMALL_INTEGERS, /* bytes: a chunk is summed exactly in floats, and chunks in int32 */
 } ms_arithmetic;
 
 typedef enum {

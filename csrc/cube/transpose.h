@@ -19,13 +19,8 @@ MS_INLINE squares load_squares(const char *row, size_t stride) {
 }
 #else
 typedef uint16_t squares __attribute__((vector_size(16)));
-#if defined(__clang__)
-#define shuffle __builtin_shufflevector
-#else
-#define shuffle(a, b, ...) __builtin_shuffle(a, b, (squares){__VA_ARGS__})
-#endif
-#define zip_low(a, b) shuffle(a, b, 0, 8, 1, 9, 2, 10, 3, 11)
-#define zip_high(a, b) shuffle(a, b, 4, 12, 5, 13, 6, 14, 7, 15)
+#define zip_low(a, b) MS_SHUFFLE(squares, a, b, 0, 8, 1, 9, 2, 10, 3, 11)
+#define zip_high(a, b) MS_SHUFFLE(squares, a, b, 4, 12, 5, 13, 6, 14, 7, 15)
 
 MS_INLINE squares load_squares(const char *row, size_t stride) {
     (void)stride;

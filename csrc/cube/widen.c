@@ -8,16 +8,12 @@ MS_INLINE ms_part round_to_hf32(ms_part x) {
 }
 
 MS_INLINE ms_part load_part(ms_cube_type type, const char *from) {
-    ms_mask wide;
     switch (type) {
     case MS_CUBE_F16: return part_load_f16(from);
     case MS_CUBE_BF16: return part_load_bf16(from);
     case MS_CUBE_HF32: return round_to_hf32(part_load(from));
-    case MS_CUBE_I8:
-    case MS_CUBE_U8:
-        for (int lane = 0; lane < MS_PART_LANES; lane++)
-            wide[lane] = type == MS_CUBE_I8 ? (int8_t)from[lane] : (uint8_t)from[lane];
-        return (ms_part)wide;
+    case MS_CUBE_I8: return __builtin_convertvector((ms_mask)(part_load_u8(from) << 24) >> 24, ms_part);
+    case MS_CUBE_U8: return __builtin_convertvector((ms_mask)part_load_u8(from), ms_part);
     default: return part_load(from);
     }
 }

@@ -1,4 +1,4 @@
-/* Reading any operand, in any layout, as rows of 16 float32 or int32 lanes. */
+/* Reading any operand, in any layout, as rows of 16 float32 lanes, or of int32 ones for int32. */
 #ifndef MS_CUBE_WIDEN_H
 #define MS_CUBE_WIDEN_H
 

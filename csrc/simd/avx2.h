@@ -24,6 +24,10 @@ MS_INLINE ms_part part_round_f16(ms_part x) {
     return _mm256_cvtph_ps(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
 
+MS_INLINE ms_bits part_load_u8(const void *from) {
+    return (ms_bits)_mm256_cvtepu8_epi32(_mm_loadl_epi64(from));
+}
+
 MS_INLINE ms_bits part_load_u16(const void *from) {
     return (ms_bits)_mm256_cvtepu16_epi32(_mm_loadu_si128(from));
 }

@@ -26,6 +26,10 @@ MS_INLINE ms_part part_round_f16(ms_part x) {
     return _mm512_cvtph_ps(_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
 
+MS_INLINE ms_bits part_load_u8(const void *from) {
+    return (ms_bits)_mm512_cvtepu8_epi32(_mm_loadu_si128(from));
+}
+
 MS_INLINE ms_bits part_load_u16(const void *from) {
     return (ms_bits)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from));
 }

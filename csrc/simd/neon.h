@@ -28,6 +28,11 @@ MS_INLINE ms_part part_round_f16(ms_part x) {
     return (ms_part)vcvt_f32_f16(vcvt_f16_f32((float32x4_t)x));
 }
 
+MS_INLINE ms_bits part_load_u8(const void *from) {
+    const uint8_t *bytes = from;
+    return (ms_bits){bytes[0], bytes[1], bytes[2], bytes[3]};
+}
+
 MS_INLINE ms_bits part_load_u16(const void *from) {
     return (ms_bits)vmovl_u16(vreinterpret_u16_u8(vld1_u8(from)));
 }

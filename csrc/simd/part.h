@@ -5,7 +5,7 @@
  *   part_sqrt, part_rint   correctly rounded; ties go to even
  *   part_min, part_max     a < b ? a : b and a > b ? a : b, so b where either is NaN
  *   part_select(m, a, b)   a where the mask is set, else b
- *   part_load_f16, part_store_f16, part_round_f16, part_load_u16, part_store_u16
+ *   part_load_f16, part_store_f16, part_round_f16, part_load_u8, part_load_u16, part_store_u16
  */
 #ifndef MS_SIMD_PART_H
 #define MS_SIMD_PART_H
@@ -58,6 +58,25 @@ MS_INLINE ms_part part_with_sign(ms_part magnitude, ms_part x) {
 MS_INLINE ms_part part_keep(ms_mask mask, ms_part x) { return (ms_part)((ms_mask)x & mask); }
 
 #include MS_ISA_HEADER
+
+#if MS_PART_LANES == 16
+#define MS_EVERY_OTHER(i) i, i + 2, i + 4, i + 6, i + 8, i + 10, i + 12, i + 14, i + 16, i + 18, \
+                          i + 20, i + 22, i + 24, i + 26, i + 28, i + 30
+#elif MS_PART_LANES == 8
+#define MS_EVERY_OTHER(i) i, i + 2, i + 4, i + 6, i + 8, i + 10, i + 12, i + 14
+#else
+#define MS_EVERY_OTHER(i) i, i + 2, i + 4, i + 6
+#endif
+
+/* Lanes of `a` and then `b`, by constant indices. `type` is that of the indices. */
+#if defined(__clang__)
+#define MS_SHUFFLE(type, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define MS_SHUFFLE(type, a, b, ...) __builtin_shuffle(a, b, (type){__VA_ARGS__})
+#endif
+
+MS_INLINE ms_part part_evens(ms_part a, ms_part b) { return MS_SHUFFLE(ms_mask, a, b, MS_EVERY_OTHER(0)); }
+MS_INLINE ms_part part_odds(ms_part a, ms_part b) { return MS_SHUFFLE(ms_mask, a, b, MS_EVERY_OTHER(1)); }
 
 /* The mask of the first `count` lanes. `count` may lie outside the part. */
 MS_INLINE ms_mask part_first(int count) {

@@ -24,6 +24,11 @@ MS_INLINE ms_part part_rint(ms_part x) {
     return part_select(size < 0x1p23f, part_with_sign(size + 0x1p23f - 0x1p23f, x), x);
 }
 
+MS_INLINE ms_bits part_load_u8(const void *from) {
+    const uint8_t *bytes = from;
+    return (ms_bits){bytes[0], bytes[1], bytes[2], bytes[3]};
+}
+
 MS_INLINE ms_bits part_load_u16(const void *from) {
     ms_halves halves;
     memcpy(&halves, from, sizeof halves);

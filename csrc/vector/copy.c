@@ -38,12 +38,6 @@ typedef struct {
 /* Loop 0 runs in strips, so that the lines it reads stay cached for the next index of loop 1. */
 #define STRIP 32
 
-#if defined(__clang__)
-#define SHUFFLE(type, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#else
-#define SHUFFLE(type, a, b, ...) __builtin_shuffle(a, b, (type){__VA_ARGS__})
-#endif
-
 typedef uint16_t shorts __attribute__((vector_size(16)));
 typedef uint32_t words __attribute__((vector_size(16)));
 
@@ -59,11 +53,11 @@ MS_INLINE void transpose_square(int64_t item, char *to, int64_t to_stride, const
         for (int i = 0; i < side / 2; i++) {
             shorts a = rows[i], b = rows[i + side / 2];
             if (item == 2) {
-                mixed[2 * i] = SHUFFLE(shorts, a, b, 0, 8, 1, 9, 2, 10, 3, 11);
-                mixed[2 * i + 1] = SHUFFLE(shorts, a, b, 4, 12, 5, 13, 6, 14, 7, 15);
+                mixed[2 * i] = MS_SHUFFLE(shorts, a, b, 0, 8, 1, 9, 2, 10, 3, 11);
+                mixed[2 * i + 1] = MS_SHUFFLE(shorts, a, b, 4, 12, 5, 13, 6, 14, 7, 15);
             } else {
-                mixed[2 * i] = (shorts)SHUFFLE(words, (words)a, (words)b, 0, 4, 1, 5);
-                mixed[2 * i + 1] = (shorts)SHUFFLE(words, (words)a, (words)b, 2, 6, 3, 7);
+                mixed[2 * i] = (shorts)MS_SHUFFLE(words, (words)a, (words)b, 0, 4, 1, 5);
+                mixed[2 * i + 1] = (shorts)MS_SHUFFLE(words, (words)a, (words)b, 2, 6, 3, 7);
             }
         }
         for (int i = 0; i < side; i++) rows[i] = mixed[i];

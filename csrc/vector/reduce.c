@@ -21,6 +21,12 @@ MS_INLINE float combine_floats(int kind, float a, float b) {
     return ((kind == MS_LARGEST ? a > b : a < b) | (a != a)) ? a : b;
 }
 
+MS_INLINE ms_part combine_parts(int kind, ms_part a, ms_part b) {
+    if (kind == MS_SUM) return a + b;
+    if (kind == MS_PRODUCT) return a * b;
+    return part_select(a == a, kind == MS_LARGEST ? part_max(a, b) : part_min(a, b), a);
+}
+
 MS_INLINE int64_t combine_integers(int kind, int64_t a, int64_t b) {
     if (kind == MS_SUM) return (int64_t)((uint64_t)a + (uint64_t)b);
     if (kind == MS_PRODUCT) return (int64_t)((uint64_t)a * (uint64_t)b);
@@ -31,15 +37,21 @@ static size_t lane_bytes(const reduction *params) { return ms_is_integer(params-
 
 MS_INLINE void pair_floats(int kind, float *values, size_t pairs, size_t span) {
     if (span == 1) {
-        for (size_t i = 0; i < pairs; i++)
-            values[i] = combine_floats(kind, values[2 * i], values[2 * i + 1]);
+        size_t i = 0;
+        for (; i + MS_PART_LANES <= pairs; i += MS_PART_LANES) {
+            const ms_part a = part_load(values + 2 * i), b = part_load(values + 2 * i + MS_PART_LANES);
+            part_store(values + i, combine_parts(kind, part_evens(a, b), part_odds(a, b)));
+        }
+        for (; i < pairs; i++) values[i] = combine_floats(kind, values[2 * i], values[2 * i + 1]);
         return;
     }
     for (size_t i = 0; i < pairs; i++) {
         float *to = values + i * span;
         const float *a = to + i * span, *b = a + span;
-#pragma GCC ivdep
-        for (size_t j = 0; j < span; j++) to[j] = combine_floats(kind, a[j], b[j]);
+        size_t j = 0;
+        for (; j + MS_PART_LANES <= span; j += MS_PART_LANES)
+            part_store(to + j, combine_parts(kind, part_load(a + j), part_load(b + j)));
+        for (; j < span; j++) to[j] = combine_floats(kind, a[j], b[j]);
     }
 }
 

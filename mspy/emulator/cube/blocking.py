@@ -5,7 +5,7 @@ import math
 from typing import Final, NamedTuple
 
 from mspy.emulator.cube.geometry import LANES, Axis, Product, ceil_div
-from mspy.ir.dtypes import FLOATS
+from mspy.ir.dtypes import INT32
 
 MOST_STAGED_FLOATS: Final = 1024 * 1024
 # Packing B costs as much as multiplying it by about 3 pixels, once for each block.
@@ -25,12 +25,12 @@ class Tuning(NamedTuple):
 
 # For caches of 32 and 512 KiB, and for the 48 KiB and 1 MiB or more that come with AVX-512.
 _NARROW: Final = Tuning(1, 4, 288, 48 * 1024, 16)
-_WIDE: Final = Tuning(4, 4, 576, 128 * 1024, 8)
+_WIDE: Final = Tuning(4, 8, 1152, 96 * 1024, 8)
 
 
 def tuning_for(isa: str, product: Product, shared: bool) -> Tuning:
     """Panels are `shared` if all read the same part of A."""
-    wide = isa == "avx512" and shared and not product.lanewise and product.a.dtype in FLOATS
+    wide = isa == "avx512" and shared and not product.lanewise and product.a.dtype != INT32
     tuning = _WIDE if wide else _NARROW
     return tuning if shared else tuning._replace(most_group=1)
 

@@ -12,10 +12,10 @@ from mspy.emulator.cube.blocking import Blocking, choose_blocking, tuning_for
 from mspy.emulator.cube.geometry import LANES, Axis, Product, ceil_div
 from mspy.emulator.plan import ALIGNMENT, round_up
 from mspy.emulator.vector import epilogue
-from mspy.ir.dtypes import FLOAT16, FLOAT32, FLOATS, INT8, UINT8, Array
+from mspy.ir.dtypes import FLOAT16, FLOAT32, INT8, UINT8, Array
 from mspy.tbe import Kernel, Node, Tensor
 
-_EXACT_PRODUCTS, _FUSED, _WRAPPING = range(3)
+_EXACT_PRODUCTS, _FUSED, _WRAPPING, _SMALL_INTEGERS = range(4)
 _ANY_LAYOUT, _IN_PANELS, _IN_TURNED_TILES = range(3)
 _TYPES: Final = ("float16", "bfloat16", "float32", "hf32", "int32", "int8", "uint8")
 # What a result or a bias may be, for each dtype of the operands.
@@ -25,6 +25,12 @@ _RESULTS: Final = {
     "float32": ("float32",),
     **dict.fromkeys(("int32", "int8", "uint8"), ("int32",)),
 }
+_ARITHMETICS: Final = {
+    "float16": _EXACT_PRODUCTS,
+    "int32": _WRAPPING,
+    **dict.fromkeys(("int8", "uint8"), _SMALL_INTEGERS),
+}
+_MOST_EXACT_DEPTH: Final = 2**24 // 255**2  # So many products of bytes sum exactly in a float32.
 _MOST_BORDER: Final = 2**24  # Staged zeros.
 _HELD_BYTES: Final = 128  # Room for `held` of product.c.
 # Work is counted in multiply-adds of one vector, about a cycle each.
@@ -73,7 +79,11 @@ def _launch(kernel: Kernel, node: Node, context: Context, product: Product) -> L
     longest = max(1, int(np.diff(tables.passes).max()))
     deepest = int(tables.segments[:, 2].max(initial=1))
     tile_panels = min(tuning.tile_panels, blocking.group)
-    chunk = ceil_div(longest, ceil_div(longest * deepest, tuning.packed_rows // tile_panels))
+    arithmetic = _ARITHMETICS.get(product.a.dtype.name, _FUSED)
+    most_depth = tuning.packed_rows // tile_panels
+    if arithmetic == _SMALL_INTEGERS:
+        most_depth = min(most_depth, _MOST_EXACT_DEPTH)
+    chunk = ceil_div(longest, ceil_div(longest, most_depth // deepest))
     pixels = blocking.height * blocking.width
     phases = len(product.y.window.phases) * len(product.x.window.phases)
     by_pixel = product.x.result_stride != 1
@@ -81,14 +91,14 @@ def _launch(kernel: Kernel, node: Node, context: Context, product: Product) -> L
     sums_stride = LANES if by_pixel else (pixels | 1) * LANES
     sums = (tile_panels if reuses_sums else blocking.group) * (pixels | 1) * LANES
     packed = tile_panels * LANES * (chunk * deepest + LANES)
-    upcoming = tile_panels * chunk * _tile_bytes(product) // ALIGNMENT + 8
+    upcoming = chunk * (tile_panels * _tile_bytes(product) // ALIGNMENT + deepest) + 16
     sizes = (16 * pixels, 16 * chunk, 8 * upcoming, 2 * packed, 4 * packed, 4 * sums)
     sizes_with_staged = (_HELD_BYTES, *sizes, 4 * (blocking.staged_floats + LANES))
     *starts, scratch = itertools.accumulate(round_up(n, ALIGNMENT) for n in sizes_with_staged)
 
     a, b, bias = product.a, product.b, product.bias
     params = record(
-        _EXACT_PRODUCTS if a.dtype == FLOAT16 else _FUSED if a.dtype in FLOATS else _WRAPPING,
+        arithmetic,
         _operand_type(a, context),
         _operand_type(b, context),
         _TYPES.index(bias.dtype.name) if bias else 0,
