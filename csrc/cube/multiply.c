@@ -78,13 +78,14 @@ MS_INLINE void accumulate(variant how, int height, tile_sums sums, const ms_mult
         size_t k = run->a;
         const size_t end = k + (how.lanewise ? 1 : run->depth);
         for (; !how.lanewise && k + UNROLL <= end; k += UNROLL) {
-            __asm__("" : "+r"(k)); /* Else the compiler keeps several counters, and spills. */
+            /* Else the compiler keeps several counters, and spills. */
+            if (MS_TILES_FETCH) __asm__("" : "+r"(k));
             if (how.packs) {
                 EACH_PANEL(c) {
                     const uintptr_t at = (uintptr_t)(b.unpacked + c * b.unpacked_panel_stride);
                     ms_fetch(at + STREAM_AHEAD), ms_fetch(at + STREAM_AHEAD + MS_CACHE_LINE);
                 }
-            } else {
+            } else if (MS_TILES_FETCH) {
                 ms_fetch(*lines++); /* One at a time: a burst would stall the loads of A. */
             }
 #pragma GCC unroll 4
@@ -194,7 +195,7 @@ void MS_NAME(ms_multiply)(const ms_multiplication *job) {
     const size_t least = job->row_count / count, taller = job->row_count % count;
     const size_t packing = job->unpacked != NULL, fetching = count - packing;
     /* What the tiles cannot fetch as they go is fetched between them. */
-    const size_t within = job->lanewise ? 0 : job->depth / UNROLL;
+    const size_t within = MS_TILES_FETCH && !job->lanewise ? job->depth / UNROLL : 0;
     const size_t share = fetching ? (job->upcoming_count + fetching - 1) / fetching : 0;
     const size_t between = share > within ? share - within : 0;
     const uintptr_t *line = job->upcoming, *const end = line + job->upcoming_count;

@@ -3,6 +3,7 @@
 #define MS_CUBE_MULTIPLY_H
 
 #include "cube/product.h"
+#include "runtime/lines.h"
 
 /* A tile's sums leave registers for one row of B, a broadcast value of A and their addresses. Where
  * one register holds a whole panel's row, a single panel would need a load for each multiplication.
@@ -18,7 +19,8 @@ enum { MS_TILE_ROWS = 2, MS_TILE_PANELS = 1, MS_TILE_SUMS = 2 };
 #define MS_ROWS_FOR(panels) \
     (MS_TILE_SUMS / (size_t)(panels) < MS_TILE_ROWS ? MS_TILE_SUMS / (size_t)(panels) : MS_TILE_ROWS)
 
-enum { MS_DEPTH_PER_FETCH = 4 };
+/* Wide tiles have issue slots to spare, and fetch a cache line for every few k. */
+enum { MS_TILES_FETCH = MS_TILE_PANELS > 1, MS_DEPTH_PER_FETCH = 4 };
 
 /* Where one pixel's window starts in staged A, and where its sums lie. In floats. */
 typedef struct {
@@ -49,13 +51,11 @@ typedef struct {
     size_t sums_panel_stride;
     bool resume;       /* from `sums`, not from zero */
     const float *bias; /* to add at the end, or NULL */
-    /* The cache lines of B that will be packed next, to fetch from memory meanwhile. One
+    /* Cache lines that will be needed next, to fetch from memory meanwhile. Where tiles fetch, one
      * harmless address follows them for every MS_DEPTH_PER_FETCH of the depth. */
     const uintptr_t *upcoming;
     size_t upcoming_count;
 } ms_multiplication;
-
-MS_INLINE void ms_fetch(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }
 
 void MS_NAME(ms_multiply)(const ms_multiplication *job);
 

@@ -21,7 +21,10 @@ typedef struct {
     int64_t first_plane, planes;
     int64_t listed_pass; /* whose rows are listed, or -1 */
     size_t row_count;
+    int64_t fetched_planes; /* of those that will be staged next */
+    bool b_is_cached;
 } held;
+_Static_assert(sizeof(held) <= 128, "product.py leaves no more room");
 
 #define SCRATCH(call, at) ((void *)((char *)(call)->scratch + (at)))
 
@@ -177,14 +180,17 @@ static void pack(const ms_call *call, size_t at, chunk part, ms_multiplication *
     }
 }
 
+static size_t first_result(const ms_product *product, const block *where, int64_t panel) {
+    return where->image * product->result_batch_stride + panel * product->result_panel_stride +
+           where->y.start * product->y.result_stride + where->x.start * product->x.result_stride;
+}
+
 /* Hands the sums of `count` panels to the epilogue, in the longest runs that the result has. */
 static void finish(const ms_call *call, const block *where, int64_t panel, int64_t count,
                    const float *sums) {
     const ms_product *product = call->params;
     const ms_axis *y = &product->y, *x = &product->x;
-    const size_t first = where->image * product->result_batch_stride +
-                         panel * product->result_panel_stride + where->y.start * y->result_stride +
-                         where->x.start * x->result_stride;
+    const size_t first = first_result(product, where, panel);
     int64_t rows = where->y.size, columns = 1, length = where->x.size, stride = length;
     if (by_pixel(product))
         columns = where->x.size, length = count, stride = product->group;
@@ -197,10 +203,8 @@ static void finish(const ms_call *call, const block *where, int64_t panel, int64
                                  length, sums + (i * columns + j) * stride * MS_LANES, NULL);
 }
 
-/* Lists for `job` the cache lines of the chunk that starts at `panel` and `segment`. */
-static void expect(const ms_call *call, size_t at, int64_t panel, int64_t segment,
-                   ms_multiplication *job) {
-    enum { BATCH = 8 };
+/* Lists the chunk of B that starts at `panel` and `segment`, or at the panel's first if negative. */
+static void expect_b(const ms_call *call, size_t at, int64_t panel, int64_t segment, ms_lines *list) {
     const ms_product *product = call->params;
     const ms_panel *panels = (const ms_panel *)call->operands[MS_PANELS] + panel;
     const int64_t *passes = (const int64_t *)call->operands[MS_PASSES] + panels->first_pass;
@@ -208,18 +212,59 @@ static void expect(const ms_call *call, size_t at, int64_t panel, int64_t segmen
     if (segment < 0) segment = passes[0];
     const int64_t last = least(segment + product->chunk, passes[product->y.phases * product->x.phases]);
     const int64_t count = least(product->tile_panels, product->panels - panel);
-    const size_t size = ms_cube_size(product->b_type), lines = product->b_tile_bytes / MS_CACHE_LINE;
+    const size_t size = ms_cube_size(product->b_type), bytes = product->b_tile_bytes;
     const uintptr_t b = (uintptr_t)call->operands[MS_B] + at * size;
-    uintptr_t *const list = SCRATCH(call, product->upcoming_at), *line = list;
     for (; segment < last; segment++)
-        for (int64_t c = 0; c < count; c++, line += lines) {
-            const uintptr_t start = b + (panels[c].b + segments[segment].b) * size;
-            for (size_t i = 0; i < lines; i += BATCH)
-                for (size_t j = 0; j < BATCH; j++) line[i + j] = start + (i + j) * MS_CACHE_LINE;
-        }
-    job->upcoming = list, job->upcoming_count = line - list;
-    for (size_t i = 0; i < job->depth / MS_DEPTH_PER_FETCH; i += BATCH)
-        for (size_t j = 0; j < BATCH; j++) line[i + j] = (uintptr_t)list;
+        for (int64_t c = 0; c < count; c++)
+            ms_list_lines(list, b + (panels[c].b + segments[segment].b) * size, bytes);
+}
+
+/* Lists what the epilogue of a panel will touch. */
+static void expect_results(const ms_call *call, const block *where, int64_t panel, ms_lines *list) {
+    const ms_product *product = call->params;
+    const size_t first = first_result(product, where, panel);
+    int64_t rows = where->y.size, length = where->x.size;
+    if (product->y.result_stride == length) length *= rows, rows = 1;
+    for (int64_t i = 0; i < rows; i++)
+        MS_NAME(ms_tile_lines)((const void *)(product + 1), call->operands + MS_EPILOGUE,
+                               first + i * product->y.result_stride, length, list);
+}
+
+/* Lists more of the planes of A that will be staged next, after those for `panel`. */
+static void expect_a(const ms_call *call, held *state, int64_t panel, ms_lines *list) {
+    const ms_product *product = call->params;
+    const ms_panel *panels = call->operands[MS_PANELS];
+    const ms_panel *next = panels + (product->lanewise && panel + 1 < product->panels ? panel + 1 : 0);
+    if (state->fetched_planes >= next->planes || list->next == list->end) return;
+    if (product->a_lane_stride != 1 || product->x.a_stride > MS_LANES) return;
+    const block where = next == panels ? find_block(call, state->block.number + 1) : state->block;
+    const footprint y = find_footprint(&product->y, where.y), x = find_footprint(&product->x, where.x);
+    const int64_t *planes = (const int64_t *)call->operands[MS_PLANES] + next->first_plane;
+    const size_t size = ms_cube_size(product->a_type);
+    const size_t bytes = (x.last - x.first) * product->x.sample * product->x.a_stride * size;
+    const size_t corner = where.a + y.source * product->y.a_stride + x.source * product->x.a_stride;
+    while (state->fetched_planes < next->planes && list->next < list->end) {
+        uintptr_t row = (uintptr_t)call->operands[MS_A] + (corner + planes[state->fetched_planes++]) * size;
+        for (int64_t i = y.first; i < y.last; i++, row += product->y.sample * product->y.a_stride * size)
+            ms_list_lines(list, row, bytes);
+    }
+}
+
+/* Gives `job` its list. Tiles that can fetch more than B go on to the results, and then to A. */
+static void expect(const ms_call *call, held *state, int64_t panel, bool finishes, ms_lines list,
+                   ms_multiplication *job) {
+    const ms_product *product = call->params;
+    uintptr_t *const start = SCRATCH(call, product->upcoming_at);
+    if (MS_TILES_FETCH) {
+        for (size_t c = 0; finishes && !by_pixel(product) && c < job->panels; c++)
+            expect_results(call, &state->block, panel + c, &list);
+        const int64_t each = job->depth / MS_DEPTH_PER_FETCH;
+        const int64_t spare = job->row_count / MS_ROWS_FOR(job->panels) * each - (list.next - start);
+        if (!job->lanewise) list.end = list.next + least(spare < 0 ? 0 : spare, list.end - list.next);
+        expect_a(call, state, panel, &list);
+        for (int64_t i = 0; i < each; i++) list.next[i] = (uintptr_t)start;
+    }
+    job->upcoming = start, job->upcoming_count = list.next - start;
 }
 
 static void run_unit(const ms_call *call, held *state, int64_t first_panel) {
@@ -233,6 +278,7 @@ static void run_unit(const ms_call *call, held *state, int64_t first_panel) {
     const int64_t pass_count = product->y.phases * product->x.phases;
     const int64_t tile_panels = least(product->tile_panels, MS_TILE_PANELS);
     ms_row *rows = SCRATCH(call, product->rows_at);
+    uintptr_t *const upcoming = SCRATCH(call, product->upcoming_at);
     float *sums = SCRATCH(call, product->sums_at), bias[MS_TILE_PANELS * MS_LANES];
     ms_multiplication job = {
         .arithmetic = product->arithmetic,
@@ -255,13 +301,17 @@ static void run_unit(const ms_call *call, held *state, int64_t first_panel) {
             job.bias = summed && product->bias_count ? bias : NULL;
             for (int64_t panel = first_panel, next; panel < last_panel; panel = next) {
                 next = least(panel + tile_panels, last_panel);
-                if (next < last_panel)
-                    expect(call, where->b, next, first, &job);
-                else if (!all)
-                    expect(call, where->b, first_panel, last, &job);
-                else
-                    expect(call, where->b, last_panel < product->panels ? last_panel : 0, -1, &job);
                 job.panels = next - panel;
+                ms_lines list = {upcoming, upcoming + product->most_lines};
+                if (!state->b_is_cached) {
+                    if (next < last_panel)
+                        expect_b(call, where->b, next, first, &list);
+                    else if (!all)
+                        expect_b(call, where->b, first_panel, last, &list);
+                    else
+                        expect_b(call, where->b, next < product->panels ? next : 0, -1, &list);
+                }
+                expect(call, state, panel, all, list, &job);
                 if (job.bias) MS_NAME(ms_widen)(&biases, panel * MS_LANES, job.panels, bias, MS_LANES);
                 job.sums = sums + (product->reuses_sums ? 0 : panel - first_panel) * job.sums_panel_stride;
                 const chunk part = {panels + panel, next - panel, segments + first, last - first};
@@ -280,7 +330,7 @@ MS_ROUTINE(product) {
     const ms_product *product = call->params;
     const size_t groups = ceil_div(product->panels, product->group);
     held *state = call->scratch;
-    if (!call->warm) state->block = (block){.number = SIZE_MAX};
+    if (!call->warm) state->block = (block){.number = SIZE_MAX, .b = SIZE_MAX};
     for (size_t unit = begin; unit < end; unit++) {
         const int64_t first_panel = unit % groups * product->group;
         const ms_panel *panel = (const ms_panel *)call->operands[MS_PANELS] + first_panel;
@@ -288,6 +338,7 @@ MS_ROUTINE(product) {
             const block next = find_block(call, unit / groups);
             if (next.y.size != state->block.y.size || next.x.size != state->block.x.size)
                 state->listed_pass = -1;
+            state->b_is_cached = product->small_b && next.b == state->block.b;
             state->block = next;
             state->planes = -1;
         }
@@ -295,6 +346,7 @@ MS_ROUTINE(product) {
             stage(call, &state->block, panel);
             state->first_plane = panel->first_plane;
             state->planes = panel->planes;
+            state->fetched_planes = 0;
         }
         run_unit(call, state, first_panel);
     }

@@ -99,7 +99,13 @@ MS_INLINE void part_store_bf16(void *to, ms_part x) {
 
 /* The chips' saturation mode: NaN becomes 0 and all else is clamped to +-limit. */
 MS_INLINE ms_part part_saturate(ms_part x, float limit) {
+#if defined(MS_ISA_AVX512)
+    enum { LESSER_MAGNITUDE_WITH_FIRST_SIGN = 2 };
+    return _mm512_maskz_range_ps(_mm512_cmp_ps_mask(x, x, _CMP_ORD_Q), x, part_splat(limit),
+                                 LESSER_MAGNITUDE_WITH_FIRST_SIGN);
+#else
     return part_keep(x == x, part_min(part_max(x, part_splat(-limit)), part_splat(limit)));
+#endif
 }
 
 /* CPUs differ in the sign and payload of the NaNs that they make. */

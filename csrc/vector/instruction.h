@@ -53,6 +53,7 @@ typedef struct {
 struct ms_tile_program {
     int64_t tile;                                /* vectors in a tile */
     int64_t in_bytes, out_bytes, register_bytes; /* of one vector of `in`, `out` and the rest */
+    int64_t looks_ahead;                         /* unless its caller fetches for it */
     int64_t length;
     ms_instruction code[];
 };
@@ -66,8 +67,8 @@ void MS_NAME(ms_apply_integer)(int opcode, int type, size_t n, void *y, const vo
 
 /* Move `count` vectors between a register and a tensor. Lanes that it lacks load as zero. */
 void MS_NAME(ms_load_tile)(const ms_stream *stream, int type, const char *tensor, size_t first,
-                           size_t count, char *tile);
+                           size_t count, bool looks_ahead, char *tile);
 void MS_NAME(ms_store_tile)(const ms_stream *stream, ms_narrowing how, char *tensor, size_t first,
-                            size_t count, const char *tile);
+                            size_t count, bool looks_ahead, const char *tile);
 
 #endif

@@ -2,31 +2,14 @@
 #include "simd/functions.h"
 #include "vector/panel.h"
 
-typedef float quad __attribute__((vector_size(16)));
-
 MS_INLINE ms_vec combine(bool largest, ms_vec a, ms_vec b) {
     return largest ? ms_max(a, b) : ms_add(a, b);
-}
-
-/* The sum or the largest of the lanes, taken in one order on every instruction set. */
-MS_INLINE float fold_lanes(bool largest, ms_vec v) {
-    quad q[4];
-    memcpy(q, &v, sizeof q);
-    float f[4];
-#define FOLD(a, b) (largest ? ((a) > (b) ? (a) : (b)) : (a) + (b))
-    for (int i = 0; i < 4; i++) {
-        float even = FOLD(q[0][i], q[2][i]), odd = FOLD(q[1][i], q[3][i]);
-        f[i] = FOLD(even, odd);
-    }
-    float even = FOLD(f[0], f[2]), odd = FOLD(f[1], f[3]);
-    return FOLD(even, odd);
 }
 
 /* One column of a panel. */
 typedef struct {
     float *begin, *end;
     size_t step;
-    bool across;
 } column;
 
 #define EACH_VECTOR(at, line) for (float *at = (line).begin; at < (line).end; at += (line).step)
@@ -34,13 +17,36 @@ typedef struct {
 
 MS_INLINE column column_of(const ms_panel *panel, float *values, int64_t w) {
     size_t step = (size_t)panel->width * MS_LANES;
-    return (column){values + w * MS_LANES, values + (size_t)panel->length * step, step,
-                    panel->across};
+    return (column){values + w * MS_LANES, values + (size_t)panel->length * step, step};
 }
 
-/* Give each lane the total of its line. */
-MS_INLINE ms_vec total(bool largest, column line, ms_vec partial) {
-    return line.across ? ms_splat(fold_lanes(largest, partial)) : partial;
+/* A number for each line of a panel: a vector for each column or, where lines run across the lanes,
+ * one vector for all. */
+typedef union {
+    ms_vec vectors[MAX_WIDTH];
+    ms_part parts[MAX_WIDTH * MS_PARTS];
+    float lanes[MAX_WIDTH * MS_LANES];
+} per_line;
+
+#define EACH_PART_OF_LINES(p, panel) \
+    for (int64_t p = 0; p < ((panel)->across ? 1 : (panel)->width) * MS_PARTS; p++)
+
+/* From a partial result for each column. Neighbouring lanes pair up, on every instruction set. */
+MS_INLINE void total(bool largest, const ms_panel *panel, per_line *totals) {
+    if (!panel->across) return;
+    for (int64_t w = panel->width; w < MAX_WIDTH; w++) totals->vectors[w] = ms_zero();
+    ms_part *parts = totals->parts;
+#pragma GCC unroll 4
+    for (int count = MAX_WIDTH * MS_PARTS / 2; count >= MS_PARTS; count /= 2)
+        for (int i = 0; i < count; i++) {
+            const ms_part even = part_evens(parts[2 * i], parts[2 * i + 1]);
+            const ms_part odd = part_odds(parts[2 * i], parts[2 * i + 1]);
+            parts[i] = largest ? part_max(even, odd) : even + odd;
+        }
+}
+
+MS_INLINE ms_vec of_column(const ms_panel *panel, const per_line *numbers, int64_t w) {
+    return panel->across ? ms_splat(numbers->lanes[w]) : numbers->vectors[w];
 }
 
 MS_INLINE ms_vec reduce(bool largest, column line) {
@@ -52,18 +58,23 @@ MS_INLINE ms_vec reduce(bool largest, column line) {
         odd = combine(largest, ms_load(at + line.step), odd);
     }
     if (at < line.end) even = combine(largest, ms_load(at), even);
-    return total(largest, line, combine(largest, even, odd));
+    return combine(largest, even, odd);
 }
 
 typedef struct {
     ms_panel panel;
     int64_t type;      /* the maximum is subtracted in this dtype */
     int64_t logarithm; /* LogSoftmax */
+    int64_t lines;     /* room after the panel to list cache lines, or 0 to fetch none */
+    int64_t units;
 } softmax;
 
-MS_INLINE ms_vec sum_exponentials(int type, bool logarithm, column line, ms_vec largest) {
+MS_INLINE ms_vec sum_exponentials(int type, bool logarithm, column line, ms_vec largest,
+                                  ms_lines *pending) {
     ms_vec sum = ms_zero();
+    uintptr_t *next = pending->next, *const end = pending->end;
     EACH_VECTOR(at, line) {
+        if (next < end) ms_fetch(*next++);
         ms_vec v = ms_sub(ms_load(at), largest);
         MS_EACH_PART(p) {
             ms_part shifted = type == MS_FLOAT16 ? part_round_f16(v.part[p]) : v.part[p];
@@ -73,7 +84,23 @@ MS_INLINE ms_vec sum_exponentials(int type, bool logarithm, column line, ms_vec 
         }
         ms_store(at, v);
     }
-    return total(false, line, sum);
+    pending->next = next;
+    return sum;
+}
+
+/* What this unit will write and the next will read, to fetch in the shadow of the exponentials. */
+static ms_lines expect(const ms_call *call, size_t unit, size_t vectors, bool more) {
+    const softmax *params = call->params;
+    const char *programs = call->params;
+    uintptr_t *const start = (uintptr_t *)((ms_vec *)call->scratch + vectors);
+    ms_lines list = {start, start + params->lines};
+    if (params->lines && params->panel.sink)
+        MS_NAME(ms_tile_lines)((const void *)(programs + params->panel.sink), call->operands,
+                               unit * vectors, vectors, &list);
+    if (params->lines && more)
+        MS_NAME(ms_tile_lines)((const void *)(programs + params->panel.source), call->operands,
+                               (unit + 1) * vectors, vectors, &list);
+    return (ms_lines){start, list.next};
 }
 
 MS_ROUTINE(softmax) {
@@ -84,27 +111,31 @@ MS_ROUTINE(softmax) {
     for (size_t unit = begin; unit < end; unit++) {
         ms_run_embedded(call, panel->source, unit * vectors, vectors, NULL, values);
         /* Each stage runs over all columns, so that their short chains overlap. */
-        ms_vec totals[MAX_WIDTH];
+        per_line peaks, sums;
+        ms_lines pending = expect(call, unit, vectors, unit + 1 < (size_t)params->units);
         for (int64_t w = 0; w < panel->width; w++)
-            totals[w] = reduce(true, column_of(panel, values, w));
+            peaks.vectors[w] = reduce(true, column_of(panel, values, w));
+        total(true, panel, &peaks);
         for (int64_t w = 0; w < panel->width; w++) {
-            column line = column_of(panel, values, w);
+            const column line = column_of(panel, values, w);
+            const ms_vec peak = of_column(panel, &peaks, w);
             if (params->logarithm) {
-                totals[w] = sum_exponentials((int)params->type, true, line, totals[w]);
+                sums.vectors[w] = sum_exponentials((int)params->type, true, line, peak, &pending);
             } else if (params->type == MS_FLOAT16) {
-                totals[w] = sum_exponentials(MS_FLOAT16, false, line, totals[w]);
+                sums.vectors[w] = sum_exponentials(MS_FLOAT16, false, line, peak, &pending);
             } else {
-                totals[w] = sum_exponentials(MS_FLOAT32, false, line, totals[w]);
+                sums.vectors[w] = sum_exponentials(MS_FLOAT32, false, line, peak, &pending);
             }
         }
+        total(false, panel, &sums);
+        EACH_PART_OF_LINES(p, panel)
+            sums.parts[p] = params->logarithm ? part_log(sums.parts[p]) : 1.0f / sums.parts[p];
         for (int64_t w = 0; w < panel->width; w++) {
-            column line = column_of(panel, values, w);
-            ms_vec sum = totals[w];
+            const column line = column_of(panel, values, w);
+            const ms_vec sum = of_column(panel, &sums, w);
             if (params->logarithm) {
-                MS_EACH_PART(p) sum.part[p] = part_log(sum.part[p]);
                 EACH_VECTOR(at, line) ms_store(at, ms_sub(ms_load(at), sum));
             } else {
-                MS_EACH_PART(p) sum.part[p] = 1.0f / sum.part[p];
                 EACH_VECTOR(at, line) ms_store(at, ms_mul(ms_load(at), sum));
             }
         }
@@ -119,42 +150,52 @@ typedef struct {
     double epsilon;
 } layer_norm;
 
+static void emit(const ms_call *call, int64_t sink, size_t unit, const per_line *numbers) {
+    const ms_panel *panel = call->params;
+    ms_vec columns[MAX_WIDTH];
+    if (!sink) return;
+    for (int64_t w = 0; w < panel->width; w++) columns[w] = of_column(panel, numbers, w);
+    ms_run_embedded(call, sink, unit * (size_t)panel->width, (size_t)panel->width, columns, NULL);
+}
+
 /* The sink applies gamma and beta. */
 MS_ROUTINE(layer_norm) {
     const layer_norm *params = call->params;
     const ms_panel *panel = &params->panel;
-    const size_t width = (size_t)panel->width, vectors = (size_t)panel->length * width;
+    const size_t vectors = (size_t)(panel->length * panel->width);
     const float extent = (float)panel->extent;
     float *values = call->scratch;
     for (size_t unit = begin; unit < end; unit++) {
-        ms_vec means[MAX_WIDTH], variances[MAX_WIDTH];
+        per_line means, variances, scales;
         ms_run_embedded(call, panel->source, unit * vectors, vectors, NULL, values);
+        for (int64_t w = 0; w < panel->width; w++)
+            means.vectors[w] = reduce(false, column_of(panel, values, w));
+        total(false, panel, &means);
+        EACH_PART_OF_LINES(p, panel) means.parts[p] /= extent;
         for (int64_t w = 0; w < panel->width; w++) {
-            means[w] = reduce(false, column_of(panel, values, w));
-            MS_EACH_PART(p) means[w].part[p] /= extent;
-        }
-        for (int64_t w = 0; w < panel->width; w++) {
-            const ms_vec mean = means[w];
-            column line = column_of(panel, values, w);
+            const ms_vec mean = of_column(panel, &means, w);
+            const column line = column_of(panel, values, w);
             EACH_VECTOR(at, line) ms_store(at, ms_sub(ms_load(at), mean));
         }
         ms_run_embedded(call, params->clear, unit * vectors, vectors, NULL, values);
         for (int64_t w = 0; w < panel->width; w++) {
-            column line = column_of(panel, values, w);
+            const column line = column_of(panel, values, w);
             ms_vec squares = ms_zero();
             EACH_VECTOR(at, line) squares = ms_fma(ms_load(at), ms_load(at), squares);
-            variances[w] = total(false, line, squares);
-            MS_EACH_PART(p) variances[w].part[p] /= extent;
+            variances.vectors[w] = squares;
+        }
+        total(false, panel, &variances);
+        EACH_PART_OF_LINES(p, panel) {
+            variances.parts[p] /= extent;
+            scales.parts[p] = 1.0f / part_sqrt(variances.parts[p] + (float)params->epsilon);
         }
         for (int64_t w = 0; w < panel->width; w++) {
-            column line = column_of(panel, values, w);
-            ms_vec scale;
-            MS_EACH_PART(p)
-                scale.part[p] = 1.0f / part_sqrt(variances[w].part[p] + (float)params->epsilon);
+            const ms_vec scale = of_column(panel, &scales, w);
+            const column line = column_of(panel, values, w);
             EACH_VECTOR(at, line) ms_store(at, ms_mul(ms_load(at), scale));
         }
         ms_run_embedded(call, panel->sink, unit * vectors, vectors, values, NULL);
-        ms_run_embedded(call, params->mean, unit * width, width, means, NULL);
-        ms_run_embedded(call, params->variance, unit * width, width, variances, NULL);
+        emit(call, params->mean, unit, &means);
+        emit(call, params->variance, unit, &variances);
     }
 }

@@ -16,6 +16,15 @@ typedef enum {
 /* Registers hold these types as int64, and all others, bool too, as float. */
 static inline bool ms_is_integer(int64_t type) { return type >= MS_INT8 && type <= MS_INT64; }
 
+MS_INLINE int64_t ms_size_of(int type) {
+    switch (type) {
+    case MS_BOOL: case MS_INT8: case MS_UINT8: return 1;
+    case MS_INT16: case MS_UINT16: case MS_FLOAT16: case MS_BFLOAT16: return 2;
+    case MS_INT64: return 8;
+    default: return 4;
+    }
+}
+
 static inline int64_t ms_min(int64_t a, int64_t b) { return a < b ? a : b; }
 
 typedef struct {

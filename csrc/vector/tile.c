@@ -98,11 +98,12 @@ void MS_NAME(ms_tile_run)(const ms_tile_program *program, void *const *operands,
             const ms_stream *stream = (const ms_stream *)((const char *)program + op->stream);
             switch (op->opcode) {
             case MS_LOAD:
-                MS_NAME(ms_load_tile)(stream, op->type, operands[stream->operand], at, vectors, y);
+                MS_NAME(ms_load_tile)(stream, op->type, operands[stream->operand], at, vectors,
+                                      program->looks_ahead, y);
                 break;
             case MS_STORE:
                 MS_NAME(ms_store_tile)(stream, narrowing_of(op), operands[stream->operand], at,
-                                       vectors, a);
+                                       vectors, program->looks_ahead, a);
                 break;
             case MS_FILL: fill(op, y, 0, n); break;
             case MS_MASK: mask(op, stream, at, vectors, y); break;
@@ -123,6 +124,23 @@ void MS_NAME(ms_tile_run)(const ms_tile_program *program, void *const *operands,
             }
             }
         }
+    }
+}
+
+void MS_NAME(ms_tile_lines)(const ms_tile_program *program, void *const *operands, size_t first,
+                            size_t count, ms_lines *list) {
+    for (const ms_instruction *op = program->code; op < program->code + program->length; op++) {
+        if (op->opcode != MS_LOAD && op->opcode != MS_STORE) continue;
+        const ms_stream *stream = (const ms_stream *)((const char *)program + op->stream);
+        if (stream->lane_stride != 1 || stream->axes[0].stride != MS_LANES) continue;
+        const uintptr_t tensor = (uintptr_t)operands[stream->operand];
+        const int64_t size = ms_size_of(op->type);
+        ms_cursor cursor;
+        ms_seek(&cursor, stream, first, count);
+        for (ms_run run; ms_next_run(&cursor, &run);)
+            for (int64_t group = 0; run.lanes && group < run.groups; group++)
+                ms_list_lines(list, tensor + (run.offset + group * run.group_stride) * size,
+                              run.count * MS_LANES * size);
     }
 }
 

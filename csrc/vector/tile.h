@@ -4,7 +4,7 @@
 #ifndef MS_VECTOR_TILE_H
 #define MS_VECTOR_TILE_H
 
-#include "runtime/routine.h"
+#include "runtime/lines.h"
 
 typedef struct ms_tile_program ms_tile_program;
 
@@ -16,5 +16,9 @@ typedef struct ms_tile_program ms_tile_program;
  * Lanes of `in` that lie in padding may hold anything. */
 void MS_NAME(ms_tile_run)(const ms_tile_program *program, void *const *operands, ms_counts *counts,
                           size_t first, size_t count, const void *in, void *out);
+
+/* List the cache lines that such a run will read or write, where they lie in long runs. */
+void MS_NAME(ms_tile_lines)(const ms_tile_program *program, void *const *operands, size_t first,
+                            size_t count, ms_lines *list);
 
 #endif

@@ -1,15 +1,6 @@
 /* Loads and stores between tensors and tile registers. */
 #include "vector/rounding.h"
 
-MS_INLINE int64_t size_of(int type) {
-    switch (type) {
-    case MS_BOOL: case MS_INT8: case MS_UINT8: return 1;
-    case MS_INT16: case MS_UINT16: case MS_FLOAT16: case MS_BFLOAT16: return 2;
-    case MS_INT64: return 8;
-    default: return 4;
-    }
-}
-
 MS_INLINE int64_t vector_bytes(int type) { return MS_LANES * (ms_is_integer(type) ? 8 : 4); }
 
 #define EACH_INTEGER(X)                                                                       \
@@ -64,8 +55,8 @@ MS_INLINE void narrow(ms_narrowing how, char *restrict to, const char *restrict 
 
 /* Where the next tile most likely has this vector. The CPU's own prefetcher cannot follow the many
  * short runs of a panel, and stands still while a tile is being computed. */
-MS_INLINE const void *next_tile(const char *at, ms_run run, int64_t size) {
-    return (const void *)((uintptr_t)at + (uintptr_t)(run.count * run.stride * size));
+MS_INLINE const void *next_tile(const char *at, ms_run run, int64_t size, bool looks_ahead) {
+    return (const void *)((uintptr_t)at + (uintptr_t)(looks_ahead * run.count * run.stride * size));
 }
 
 /* One vector in a tensor's own type, for where its lanes are not sixteen neighbours. */
@@ -96,12 +87,12 @@ MS_INLINE void repeat_lane(int64_t size, staging *to, const char *from) {
     }
 }
 
-MS_INLINE void load(int type, ms_cursor *cursor, const char *tensor, char *tile) {
-    const int64_t size = size_of(type), lane_stride = cursor->stream->lane_stride;
+MS_INLINE void load(int type, ms_cursor *cursor, const char *tensor, bool looks_ahead, char *tile) {
+    const int64_t size = ms_size_of(type), lane_stride = cursor->stream->lane_stride;
     for (ms_run run; ms_next_run(cursor, &run);) {
         if (run.lanes == MS_LANES && lane_stride == 1) {
             EACH_VECTOR(const char *, at) {
-                __builtin_prefetch(next_tile(at, run, size), 0);
+                __builtin_prefetch(next_tile(at, run, size, looks_ahead), 0);
                 widen(type, tile, at);
             }
         } else if (run.lanes == 0) {
@@ -124,12 +115,12 @@ MS_INLINE void load(int type, ms_cursor *cursor, const char *tensor, char *tile)
 }
 
 MS_INLINE void store_run(ms_narrowing how, ms_run run, int64_t lane_stride, char *tensor,
-                         const char *tile) {
+                         bool looks_ahead, const char *tile) {
     const int type = how.type;
-    const int64_t size = size_of(type);
+    const int64_t size = ms_size_of(type);
     if (run.lanes == MS_LANES && lane_stride == 1) {
         EACH_VECTOR(char *, at) {
-            __builtin_prefetch(next_tile(at, run, size), 1);
+            __builtin_prefetch(next_tile(at, run, size, looks_ahead), 1);
             narrow(how, at, tile);
         }
     } else {
@@ -142,27 +133,27 @@ MS_INLINE void store_run(ms_narrowing how, ms_run run, int64_t lane_stride, char
 }
 
 void MS_NAME(ms_load_tile)(const ms_stream *stream, int type, const char *tensor, size_t first,
-                           size_t count, char *tile) {
+                           size_t count, bool looks_ahead, char *tile) {
     ms_cursor cursor;
     ms_seek(&cursor, stream, first, count);
-#define LOAD(name, unused) case name: load(name, &cursor, tensor, tile); break;
+#define LOAD(name, unused) case name: load(name, &cursor, tensor, looks_ahead, tile); break;
     switch (type) {
         EACH_INTEGER(LOAD) LOAD(MS_BOOL, ) LOAD(MS_FLOAT16, ) LOAD(MS_BFLOAT16, ) LOAD(MS_FLOAT32, )
     }
 }
 
 void MS_NAME(ms_store_tile)(const ms_stream *stream, ms_narrowing how, char *tensor, size_t first,
-                            size_t count, const char *tile) {
+                            size_t count, bool looks_ahead, const char *tile) {
     ms_cursor cursor;
     ms_seek(&cursor, stream, first, count);
     const int64_t lane_stride = stream->lane_stride, bytes = vector_bytes(how.type);
     for (ms_run run; ms_next_run(&cursor, &run); tile += run.groups * run.count * bytes) {
         if (run.lanes == 0) continue;
 #define STORE(name, unused) \
-    case name: store_run((ms_narrowing){name, MS_AS_IS, 0}, run, lane_stride, tensor, tile); break;
+    case name: store_run((ms_narrowing){name, MS_AS_IS, 0}, run, lane_stride, tensor, looks_ahead, tile); break;
         switch (how.type) {
             EACH_INTEGER(STORE) STORE(MS_BOOL, )
-        default: MS_FOR_FLOAT(store_run, how, run, lane_stride, tensor, tile)
+        default: MS_FOR_FLOAT(store_run, how, run, lane_stride, tensor, looks_ahead, tile)
         }
     }
 }

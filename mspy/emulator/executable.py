@@ -1,6 +1,5 @@
 """A compiled program, ready to run."""
 
-import functools
 import itertools
 import os
 import time
@@ -99,23 +98,30 @@ class Executable:
         self._linker = Linker(manifest, documents, [_dense(region) for region in weights])
         self.kernels: Mapping[str, Kernel] = self._linker.kernels
         self._idle: list[tuple[Array, Scratch]] = []  # Memory that earlier runs have warmed.
+        self._linked: dict[bool, Linked] = {}  # By whether it counts.
+        self._known_stretches: list[HostStep | range] | None = None
 
-    @functools.cached_property
+    def _link(self, *, counting: bool) -> Linked:
+        # Not `cached_property`: before Python 3.12 it holds a lock, which a fork could inherit.
+        if counting not in self._linked:
+            self._linked.setdefault(counting, self._linker.link(self.isa, counting=counting))
+        return self._linked[counting]
+
+    @property
     def _fast(self) -> Linked:
-        return self._linker.link(self.isa, counting=False)
+        return self._link(counting=False)
 
-    @functools.cached_property
-    def _counting(self) -> Linked:
-        return self._linker.link(self.isa, counting=True)
-
-    @functools.cached_property
+    @property
     def _stretches(self) -> list[HostStep | range]:
         """The host steps, and the launches between them."""
+        if self._known_stretches is not None:
+            return self._known_stretches
         stretches: list[HostStep | range] = []
         pairs = zip(self.manifest.steps, self._fast.launches, strict=True)
         for native, group in itertools.groupby(pairs, lambda pair: type(pair[0]) is KernelStep):
             steps, spans = zip(*group, strict=True)
             stretches += [range(spans[0].start, spans[-1].stop)] if native else steps
+        self._known_stretches = stretches
         return stretches
 
     def prepare(self) -> None:
@@ -168,7 +174,7 @@ class Executable:
         threads: int | None = None,
     ) -> list[Array]:
         """As `run` and with the same bits, but calls `observer` after each step."""
-        linked = self._counting
+        linked = self._link(counting=True)
         scratch = linked.plan.new_scratch(_choose_threads(threads))
         run = _Run(self._linker, linked, inputs, aligned_bytes(self.manifest.arena_bytes), scratch)
         for step, span in zip(self.manifest.steps, linked.launches, strict=True):

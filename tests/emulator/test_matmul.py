@@ -97,6 +97,21 @@ def test_hf32_rounds_operands_to_eleven_mantissa_bits_but_not_the_bias():
     assert (result.ravel() - 2**-20).tolist() == [0, 2**-10, 2**-11, 2**-11]
 
 
+@pytest.mark.parametrize(("dtype", "low"), [("uint8", 250), ("int8", -128)])
+def test_long_sums_of_the_largest_bytes_are_exact(dtype, low):
+    description = describe(9, 3000, 70, dtypes=(dtype, "int32"))
+    random = np.random.default_rng(0)
+    a, b, bias = (random.integers(low, low + 6, item["shape"]) for item in description["inputs"])
+    assert np.array_equal(cube.run(description, [a, b, bias]), a @ b + bias)
+
+
+@pytest.mark.parametrize("panels", [1, 2, 3, 4])
+def test_every_shape_of_tile(panels):
+    for m in range(1, 10):
+        for rows in (m, 2 * m):  # The first tile also packs, and so is code of its own.
+            assert_matches_numpy(describe(rows, 23, 16 * panels))
+
+
 def test_int32_sums_wrap():
     description = describe(1, 2, 1, dtypes=DTYPES[-1], format="DefaultFormat")
     arrays = [np.array([[2**30, 2**30]]), np.array([[1], [1]]), np.array([5])]

@@ -1,8 +1,12 @@
+import collections
+import functools
 import json
+import operator
 import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +16,7 @@ from helpers import cube
 from helpers.cube import port
 
 from mspy.emulator import Executable, instruction_sets, run_kernel
+from mspy.emulator.binding import bind
 from mspy.emulator.manifest import Buffer, HostStep, KernelFacts, KernelStep, Manifest, Port
 from mspy.support.errors import Error, FileError, InputError, LimitError, UsageError
 from mspy.tbe import dumps, kernel_json, program_kernel
@@ -74,16 +79,42 @@ def test_several_threads_run_one_program():
         assert all(threads.map(agrees, range(60)))
 
 
+def exit_if_right(executable, x, y):
+    try:
+        signal.alarm(20)
+        os._exit(0 if np.array_equal(executable.run([x], 2)[0], y) else 1)
+    finally:
+        os._exit(2)
+
+
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_starts_its_own_workers():
     executable, (x, y) = build(), sample()
     executable.run([x], 2)
     if (child := os.fork()) == 0:
-        try:
-            signal.alarm(20)
-            os._exit(0 if np.array_equal(executable.run([x], 2)[0], y) else 1)
-        finally:
-            os._exit(2)
+        exit_if_right(executable, x, y)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_forked_while_another_thread_binds_can_run(monkeypatch):
+    executable, (x, y) = build(), sample()
+    binding, forked = threading.Event(), threading.Event()
+
+    def slow_bind(*args):
+        binding.set()
+        forked.wait()
+        return bind(*args)
+
+    monkeypatch.setattr("mspy.emulator.linking.bind", slow_bind)
+    with ThreadPoolExecutor(1) as threads:
+        run = threads.submit(executable.run, [x], 2)
+        binding.wait()
+        child = os.fork()
+        forked.set()
+        if child == 0:
+            exit_if_right(executable, x, y)
+        assert np.array_equal(run.result()[0], y)
     assert os.waitpid(child, 0)[1] == 0
 
 
@@ -102,7 +133,7 @@ def test_an_interrupt_stops_a_run_inside_one_kernel(threads):
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
-    assert time.process_time() - began < 5
+    assert time.process_time() - began < threads  # A second of each thread's own time.
     x, y = sample()
     assert np.array_equal(build().run([x], threads)[0], y)
 
@@ -150,8 +181,8 @@ def test_a_host_result_of_another_shape_is_refused():
         build(host=lambda step, arrays: [arrays[0][:1]]).run([sample()[0]])
 
 
-def edited(*path, to):
-    document = json.loads(json.dumps(MANIFEST.to_json()))
+def edited(*path, to, source=None):
+    document = json.loads(json.dumps(source or MANIFEST.to_json()))
     parent = document
     for key in path[:-1]:
         parent = parent[key]
@@ -209,6 +240,33 @@ def test_no_edit_of_a_manifest_escapes_as_another_exception():
             except Error:
                 refused += 1
     assert refused > 500
+
+
+CUBE_KERNELS = {
+    "batched": cube.matmul(port((2, 19, 35)), port((35, 70)), port((2, 19, 70)), bias="float16"),
+    "grouped": cube.convolution((1, 24, 7, 6), (36, 8, 3, 2), stride=(2, 1), pads=(1, 1, 0, 1)),
+    "depthwise": cube.convolution((1, 20, 5, 5), (20, 1, 3, 3), dilation=(1, 2), bias=False),
+    "c04": cube.convolution((1, 3, 9, 9), (20, 3, 3, 3), c04=True, bias=False),
+}
+
+
+@pytest.mark.parametrize("name", CUBE_KERNELS)
+def test_no_edit_of_a_cube_kernels_numbers_escapes_as_another_exception(name):
+    executable, _ = cube.executable_for(CUBE_KERNELS[name])
+    manifest, document = executable.manifest, program_kernel(CUBE_KERNELS[name]).document
+    inputs = [np.ones(item.shape, item.element) for item in manifest.inputs]
+    outcomes = collections.Counter()
+    for path in filter(None, leaves(document)):
+        if type(old := functools.reduce(operator.getitem, path, document)) is not int:
+            continue
+        for value in (0, -1, old + 1, 2**31, 2**63):
+            documents = dict.fromkeys(manifest.kernels, edited(*path, to=value, source=document))
+            try:
+                Executable(manifest, documents).run(inputs, 1)
+                outcomes["ran"] += 1
+            except Error:
+                outcomes["refused"] += 1
+    assert outcomes["refused"] > 50 and outcomes["ran"]
 
 
 def test_one_kernel_file_runs_alone_on_host_arrays(tmp_path):

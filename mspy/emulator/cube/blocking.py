@@ -7,6 +7,7 @@ from typing import Final, NamedTuple
 from mspy.emulator.cube.geometry import LANES, Axis, Product, ceil_div
 from mspy.ir.dtypes import INT32
 
+WIDE_ISA: Final = "avx512"  # Its tiles take several panels, and fetch as they go.
 MOST_STAGED_FLOATS: Final = 1024 * 1024
 # Packing B costs as much as multiplying it by about 3 pixels, once for each block.
 MOST_PIXELS: Final = 512
@@ -20,17 +21,18 @@ class Tuning(NamedTuple):
     most_group: int
     packed_rows: int  # Of 16 floats, which stay in the first-level cache.
     cached_floats: int  # Staged A that stays in the second-level cache.
+    cached_b_bytes: int  # And B that stays there beside it.
     ample_units: int
 
 
 # For caches of 32 and 512 KiB, and for the 48 KiB and 1 MiB or more that come with AVX-512.
-_NARROW: Final = Tuning(1, 4, 288, 48 * 1024, 16)
-_WIDE: Final = Tuning(4, 8, 1152, 96 * 1024, 8)
+_NARROW: Final = Tuning(1, 4, 288, 48 * 1024, 64 * 1024, 16)
+_WIDE: Final = Tuning(4, 4, 1152, 96 * 1024, 256 * 1024, 8)
 
 
 def tuning_for(isa: str, product: Product, shared: bool) -> Tuning:
     """Panels are `shared` if all read the same part of A."""
-    wide = isa == "avx512" and shared and not product.lanewise and product.a.dtype != INT32
+    wide = isa == WIDE_ISA and shared and not product.lanewise and product.a.dtype != INT32
     tuning = _WIDE if wide else _NARROW
     return tuning if shared else tuning._replace(most_group=1)
 

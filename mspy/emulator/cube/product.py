@@ -1,6 +1,7 @@
 """From a product's geometry to the tables and parameters of csrc/cube/product.h."""
 
 import itertools
+import math
 from collections.abc import Callable
 from typing import Final, NamedTuple, TypeAlias
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from mspy.device import Format
 from mspy.emulator.binding import Context, Launch, binds, record
-from mspy.emulator.cube.blocking import Blocking, choose_blocking, tuning_for
+from mspy.emulator.cube.blocking import WIDE_ISA, Blocking, choose_blocking, tuning_for
 from mspy.emulator.cube.geometry import LANES, Axis, Product, ceil_div
 from mspy.emulator.plan import ALIGNMENT, round_up
 from mspy.emulator.vector import epilogue
@@ -32,6 +33,8 @@ _ARITHMETICS: Final = {
 }
 _MOST_EXACT_DEPTH: Final = 2**24 // 255**2  # So many products of bytes sum exactly in a float32.
 _MOST_BORDER: Final = 2**24  # Staged zeros.
+_LINES_PER_PIXEL: Final = 16  # Room to list what is fetched ahead, besides B.
+_LINE_BATCH: Final = 8  # MS_LINE_BATCH.
 _HELD_BYTES: Final = 128  # Room for `held` of product.c.
 # Work is counted in multiply-adds of one vector, about a cycle each.
 _GRAIN_WORK: Final = 12_000
@@ -63,7 +66,9 @@ def binds_product(*types: str) -> Callable[[Describe], Describe]:
 
 def _launch(kernel: Kernel, node: Node, context: Context, product: Product) -> Launch:
     _check_operands(kernel, node, product)
-    program, side_operands = epilogue(kernel, node, context)
+    by_pixel = product.x.result_stride != 1
+    fetches_ahead = context.isa == WIDE_ISA and not by_pixel
+    program, side_operands = epilogue(kernel, node, context, looks_ahead=not fetches_ahead)
     product = product.with_batch_as_rows()
     panels = product.panels
     lanes_needed = panels.a_first % LANES + panels.depth
@@ -86,17 +91,20 @@ def _launch(kernel: Kernel, node: Node, context: Context, product: Product) -> L
     chunk = ceil_div(longest, ceil_div(longest, most_depth // deepest))
     pixels = blocking.height * blocking.width
     phases = len(product.y.window.phases) * len(product.x.window.phases)
-    by_pixel = product.x.result_stride != 1
     reuses_sums = not by_pixel and chunk == longest and phases == 1
     sums_stride = LANES if by_pixel else (pixels | 1) * LANES
     sums = (tile_panels if reuses_sums else blocking.group) * (pixels | 1) * LANES
     packed = tile_panels * LANES * (chunk * deepest + LANES)
-    upcoming = chunk * (tile_panels * _tile_bytes(product) // ALIGNMENT + deepest) + 16
+    b_lines = chunk * tile_panels * ceil_div(_tile_bytes(product), ALIGNMENT)
+    most_lines = b_lines + _LINES_PER_PIXEL * pixels
+    upcoming = most_lines + chunk * deepest + _LINE_BATCH
     sizes = (16 * pixels, 16 * chunk, 8 * upcoming, 2 * packed, 4 * packed, 4 * sums)
     sizes_with_staged = (_HELD_BYTES, *sizes, 4 * (blocking.staged_floats + LANES))
     *starts, scratch = itertools.accumulate(round_up(n, ALIGNMENT) for n in sizes_with_staged)
 
     a, b, bias = product.a, product.b, product.bias
+    matrices = math.prod(dim.size for dim in product.batch if dim.b_stride)
+    small_b = b.nbytes <= matrices * tuning.cached_b_bytes
     params = record(
         arithmetic,
         _operand_type(a, context),
@@ -111,7 +119,16 @@ def _launch(kernel: Kernel, node: Node, context: Context, product: Product) -> L
         *_axis_fields(product.x, blocking.width, blocking.pixel_stride),
         *(len(product.batch), product.result_batch_stride),
         *(len(panels.b), product.result_panel_stride),
-        *(blocking.group, tile_panels, chunk, sums_stride, reuses_sums, *starts),
+        *(
+            blocking.group,
+            tile_panels,
+            chunk,
+            sums_stride,
+            reuses_sums,
+            small_b,
+            most_lines,
+            *starts,
+        ),
     )
     batch = np.array(product.batch[::-1], np.int64)
     plane_starts = product.a_k.at(np.arange(0, (panels.a_first + panels.depth).max(), LANES))

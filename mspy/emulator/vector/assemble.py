@@ -16,16 +16,24 @@ _IN, _OUT, _FIRST_TILE = range(3)
 _TILE_BYTES: Final = 32768
 _CACHED_BYTES: Final = 16384  # Of the first-level cache, the share that tiles should keep to.
 _LONGEST_TILE: Final = 64
-_HEADER_FIELDS: Final = 5
+_HEADER_FIELDS: Final = 6
 _INSTRUCTION_FIELDS: Final = 5
 _EFFECTS: Final = frozenset({Op.STORE, Op.COUNT, Op.MASK})
 _ACCESS: Final[dict[Op, Access]] = {Op.LOAD: "load", Op.STORE: "store"}
 
 
 def assemble(
-    space: Space, operands: Operands, effects: Sequence[Value], out: Value | None = None
+    space: Space,
+    operands: Operands,
+    effects: Sequence[Value],
+    out: Value | None = None,
+    *,
+    looks_ahead: bool = True,
 ) -> bytes:
-    """The program that has these effects, and leaves `out` for its caller. Masks apply to that."""
+    """The program that has these effects, and leaves `out` for its caller. Masks apply to that.
+
+    One that `looks_ahead` fetches what follows each run of memory that it touches.
+    """
     if out is not None and out.op is Op.INPUT:
         out = Value(Op.INT_COPY if out.integer else Op.COPY, out, dtype=out.dtype)
     values = needed_for([*effects, *([] if out is None else [out])])
@@ -46,7 +54,9 @@ def assemble(
         number = value.number if value.table is None else operands.number(value.table)
         fields = (value.op, result, a, b, c, type_code(value.dtype), value.mode, stream)
         instructions += struct.pack("8i", *fields) + record(number)
-    return params.after(_header(values, registers, out, len(code)) + instructions)
+    return params.after(
+        _header(values, registers, out) + record(looks_ahead, len(code)) + instructions
+    )
 
 
 def views_of(roots: Sequence[Value]) -> list[View]:
@@ -75,9 +85,7 @@ def _allocate(values: Sequence[Value], out: Value | None) -> dict[Value, int]:
     return registers
 
 
-def _header(
-    values: Sequence[Value], registers: dict[Value, int], out: Value | None, length: int
-) -> bytes:
+def _header(values: Sequence[Value], registers: dict[Value, int], out: Value | None) -> bytes:
     def vector_bytes(value: Value | None) -> int:
         return LANES * (8 if value is not None and value.integer else 4)
 
@@ -88,4 +96,4 @@ def _header(
     if all_bytes > _TILE_BYTES:
         raise LimitError("a fused kernel keeps too many values alive", hint="fuse fewer operators")
     tile = max(1, min(_LONGEST_TILE, _CACHED_BYTES // all_bytes)) if all_bytes else 4096
-    return record(tile, max(given, default=0), vector_bytes(out), register_bytes, length)
+    return record(tile, max(given, default=0), vector_bytes(out), register_bytes)

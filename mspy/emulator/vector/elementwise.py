@@ -36,7 +36,9 @@ def bind_elementwise(kernel: Kernel, context: Context) -> list[Launch]:
     ]
 
 
-def epilogue(kernel: Kernel, head: Node, context: Context) -> tuple[bytes, tuple[Operand, ...]]:
+def epilogue(
+    kernel: Kernel, head: Node, context: Context, *, looks_ahead: bool
+) -> tuple[bytes, tuple[Operand, ...]]:
     """The tile program that rounds the accumulators of `head`, runs the kernel's other nodes on
     them and stores its outputs; and the operands of that program.
 
@@ -53,4 +55,6 @@ def epilogue(kernel: Kernel, head: Node, context: Context) -> tuple[bytes, tuple
     group.define(head, y, exact)
     group.add(after)
     operands = Operands()
-    return assemble(device_order(view_of(y)), operands, group.finish()[0]), operands.all()
+    effects, _ = group.finish()
+    program = assemble(device_order(view_of(y)), operands, effects, looks_ahead=looks_ahead)
+    return program, operands.all()

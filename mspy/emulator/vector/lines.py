@@ -4,6 +4,7 @@ import enum
 import math
 from typing import Final
 
+from mspy.device import Format
 from mspy.emulator.binding import Context, Launch, binds
 from mspy.emulator.vector.group import mode_of
 from mspy.emulator.vector.opcodes import Mode, Op, type_code
@@ -14,6 +15,9 @@ from mspy.ir.dtypes import FLOAT16, FLOAT32, INT64
 from mspy.tbe import Kernel, Node
 
 _CHUNK: Final = 256  # MS_CHUNK.
+_CACHED_BYTES: Final = 2**19
+_SCATTERED_WIDTH: Final = 16
+_LINES_PER_VECTOR: Final = 8  # Addresses that fit in the room of one.
 
 
 class Reduction(enum.IntEnum):
@@ -59,10 +63,21 @@ def bind_softmax(kernel: Kernel, context: Context) -> list[Launch]:
     panels = Panels(kernel, node, context, _axes(node, *node.ints("axis", (-1,))))
     panels.use_floats()
     effects = panels.result(panels.group(node.output(), collapsed=False), Value(Op.INPUT))
-    panels.cut([effects])
-    difference = type_code(FLOAT16 if node.input(0).dtype == FLOAT16 else FLOAT32)
-    sink = panels.program(panels.whole, effects)
-    return panels.launch("softmax", -math.inf, sink, difference, node.type == "LogSoftmax")
+    x = node.input(0)
+    # A line of such a tensor lies in many short pieces, which no CPU's prefetcher follows.
+    scattered = x.format is Format.FRACTAL_NZ and x.nbytes > _CACHED_BYTES
+    panels.cut([effects], narrowest=_SCATTERED_WIDTH if scattered else 4)
+    panels.looks_ahead = not (scattered and panels.across)
+    vectors = panels.length * panels.width
+    lines = 0 if panels.looks_ahead else vectors
+    return panels.launch(
+        "softmax",
+        -math.inf,
+        panels.program(panels.whole, effects),
+        type_code(FLOAT16 if x.dtype == FLOAT16 else FLOAT32),
+        *(node.type == "LogSoftmax", lines, panels.units),
+        scratch_vectors=vectors + lines // _LINES_PER_VECTOR + 2,
+    )
 
 
 @binds("LayerNorm")

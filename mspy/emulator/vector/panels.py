@@ -38,6 +38,7 @@ class Panels:
         self._domain = source.domain(self._shape, node)
         self._effects, (self._x,) = source.finish(source.value(node.input(0), node))
         self._operands = Operands()
+        self.looks_ahead = True  # Unless the routine fetches for its programs.
 
     @property
     def integer(self) -> bool:
@@ -70,7 +71,7 @@ class Panels:
         group.add(self._after)
         return group.finish()[0]
 
-    def cut(self, sinks: Sequence[Sequence[Value]], widest: int = 16) -> None:
+    def cut(self, sinks: Sequence[Sequence[Value]], widest: int = 16, narrowest: int = 4) -> None:
         """Choose the order of the work."""
         views = [view for roots in ([*self._effects, self._x], *sinks) for view in views_of(roots)]
         space = best_order(self._shape, views, self._axes)
@@ -86,7 +87,7 @@ class Panels:
         if self.across and kept and min(widest, kept[-1].size) > 1:
             # Neighbouring lines share cache lines in the blocked layouts, so they go together.
             rows = kept.pop()
-            fitting = min(widest, rows.size, max(4, _CACHED_VECTORS // max(1, self.length)))
+            fitting = min(widest, rows.size, max(narrowest, _CACHED_VECTORS // max(1, self.length)))
             self.width = 1 << fitting.bit_length() - 1
             kept.append(Loop(rows.axis, -(-rows.size // self.width), self.width))
             inner = [Loop(rows.axis, self.width)]
@@ -98,8 +99,14 @@ class Panels:
             (*kept, *inner),
         )
 
+    @property
+    def units(self) -> int:
+        return self.whole.vectors // max(1, self.length * self.width)
+
     def program(self, space: Space, effects: Sequence[Value]) -> bytes:
-        return assemble(space, self._operands, effects) if effects else b""
+        if not effects:
+            return b""
+        return assemble(space, self._operands, effects, looks_ahead=self.looks_ahead)
 
     def mask(self, neutral: float) -> list[Value]:
         """What fills the padding of a panel, if any of it could reach a result or a count."""
@@ -120,7 +127,11 @@ class Panels:
         if 0 in self._shape:
             return []
         source = assemble(
-            self.whole, self._operands, [*self._effects, *self.mask(neutral)], self._x
+            self.whole,
+            self._operands,
+            [*self._effects, *self.mask(neutral)],
+            self._x,
+            looks_ahead=self.looks_ahead,
         )
         params = Params(_FIELDS + len(fields))
         struct = [
@@ -133,7 +144,7 @@ class Panels:
                 routine,
                 params.after(record(*struct)),
                 self._operands.all(),
-                units=self.whole.vectors // vectors,
+                units=self.units,
                 grain=max(1, _VECTORS_WORTH_A_THREAD // vectors),
                 scratch=(scratch_vectors or vectors) * LANES * (8 if self.integer else 4),
                 flops=math.prod(self._shape) * len(self._kernel.nodes),

@@ -35,6 +35,11 @@ def test_softmax_in_float32_between_formats(shape, formats):
     assert_close(y, np.exp(log_softmax(x, -1)), ulps=8)
 
 
+def test_softmax_too_large_for_the_cache():
+    x = Laid(random((2, 131, 1003), scale=3), "NZ")
+    assert_close(run("Softmax", [x], x), np.exp(log_softmax(x.array, -1)))
+
+
 def test_softmax_of_masked_scores():
     x = np.float16([[1, -np.inf, 1], [-65504] * 3, [60000, -65504, 0]])
     assert_same(run("Softmax", [x], x), np.float16([[0.5, 0, 0.5], [1 / 3] * 3, [1, 0, 0]]))
