@@ -11,7 +11,7 @@ from harness import print_table
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
-from helpers.node_tests import known_failure, outcomes  # noqa: E402
+from helpers.node_tests import known_failure, outcomes
 
 
 def main():
@@ -24,7 +24,9 @@ def main():
     ]
     print_table(["Node tests", "Count"], rows)
     reasons = [known_failure(name) or name for name in failed]
-    print_table(["Why the others fail", "Count"], [[r, reasons.count(r)] for r in sorted({*reasons})])
+    print_table(
+        ["Why the others fail", "Count"], [[r, reasons.count(r)] for r in sorted({*reasons})]
+    )
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from mspy.ir import Graph, Node, run_graph
 from mspy.passes.chaining import chained
 from mspy.passes.inference import typed
 from mspy.passes.inputs import Inputs, bind_inputs
-from mspy.support.limits import memory_bytes, require_memory
+from mspy.support.limits import free_memory_bytes, require_memory
 from mspy.support.progress import track
 
 Observer = Callable[[Node, list[Any], tuple[Any, ...]], None]
@@ -20,7 +20,7 @@ def run(graph: Graph, inputs: Inputs = (), *, observe: Observer | None = None) -
     """The outputs by name, in order. `observe` sees each node with its arguments and results."""
     arguments, _ = bind_inputs([(x.name, x.type) for x in typed(graph).inputs], inputs)
     # Inf and NaN are results like any other.
-    with np.errstate(all="ignore"), loops.RecycledMemory(memory_bytes()):
+    with np.errstate(all="ignore"), loops.RecycledMemory(free_memory_bytes()):
         graph = graph if observe else chained(graph)
         results = run_graph(graph, arguments, track(graph.nodes, "running"), observe)
     results = owned(results, [*arguments, *(value.constant for value in graph.constants)])

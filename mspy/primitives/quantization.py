@@ -94,7 +94,9 @@ class Quantizing(Op, family=True):
 
     def to_onnx(self, opset: int) -> dict[str, Any] | None:
         since = {"axis": 13, "saturate": 19, "block_size": 21, "output_dtype": 21, "precision": 23}
-        return None if any(opset < since[name] for name in self.settings) else super().to_onnx(opset)
+        return (
+            None if any(opset < since[name] for name in self.settings) else super().to_onnx(opset)
+        )
 
 
 class QuantizeLinear(Quantizing, onnx=Onnx("QuantizeLinear", 10)):

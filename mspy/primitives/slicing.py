@@ -218,9 +218,7 @@ def _slices(shape: tuple[int, ...], *settings: Any) -> tuple[Any, ...]:
         assert first is not None
         stop = first + length * step
         index[axis] = (
-            slice(first, None if dims.known_le(stop, -1) else stop, step)
-            if length
-            else slice(0)
+            slice(first, None if dims.known_le(stop, -1) else stop, step) if length else slice(0)
         )
     return *index, ...
 

@@ -26,6 +26,15 @@ def memory_bytes() -> int:
     return size
 
 
+def free_memory_bytes() -> int:
+    """What this process could still get, swap included. Only Linux tells."""
+    with contextlib.suppress(OSError, KeyError), open("/proc/meminfo") as file:
+        kilobytes = dict(line.split()[:2] for line in file)
+        free = sum(1024 * int(kilobytes[name]) for name in ("MemAvailable:", "SwapFree:"))
+        return min(free, memory_bytes())
+    return memory_bytes()
+
+
 def require_memory(nbytes: int, what: str) -> None:
     """Refuse an allocation that cannot fit, before the kernel kills the process for it."""
     if nbytes > (available := memory_bytes()):

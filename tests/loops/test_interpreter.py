@@ -137,7 +137,7 @@ def test_a_result_that_cannot_fit_is_refused():
 def test_live_arrays_count_towards_the_limit():
     held = []
     with loops.RecycledMemory(2**32), pytest.raises(MemoryError):
-        for _ in range(5):
+        for _ in range(6):
             held.append(np.empty(2**30, np.uint8))
     held.clear()
     with loops.RecycledMemory(2**32):

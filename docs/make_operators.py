@@ -1,0 +1,97 @@
+"""Writes docs/operators.md from the registry.
+
+python docs/make_operators.py
+"""
+# ruff: noqa: E501 (a row of a Markdown table cannot be wrapped)
+
+import itertools
+import sys
+from pathlib import Path
+
+from mspy.primitives.op import Op
+from mspy.primitives.registry import operators
+
+INTRODUCTION = """\
+# Operators
+
+<!-- Written by docs/make_operators.py. Edit that, and run it. -->
+
+Every model becomes a graph of the [operators below](#the-table). [Architecture](architecture.md)
+says how to add one.
+
+## Other operators
+
+| Operator | Types and values |
+|---|---|
+| Standard ONNX, such as Scan, NonMaxSuppression or DFT, and Cast to 8-bit floats, 4-bit integers or strings | From the `onnx` package, which is imported only then. Its kernels are written for clarity, and some are slow |
+| Of another ONNX domain | The node passes through `simplify` untouched, with the types that the file declares. It cannot run until you [register](tracing.md) it |
+| A MindSpore primitive under another name | Read as [MindIR](mindir.md) describes |
+
+`mspy.onnx_backend` is ONNX's backend interface over `mspy.run`. [Benchmarks](benchmarks.md) gives
+the number of ONNX's node tests that pass, with and without the `onnx` package.
+
+## Exact runs
+
+`mspy.run` and constant folding use the same kernels.
+
+| Case | Result |
+|---|---|
+| float16, bfloat16 | Each operator computes in float32 and rounds once, to nearest even |
+| Float division by zero, overflow | The IEEE result |
+| Integer overflow | Wraps. The least integer divided by -1 is itself |
+| Integer division by zero, an index out of range | An error that names the node |
+| A float function of integers | Computed in float64, and truncated |
+| Cast of a float to an integer | Truncates. NaN gives 0, and a value out of range the nearest limit |
+| Mean of no elements | NaN, where onnxruntime gives 0 |
+| Linear or cubic Resize of integers | Rounded to nearest, where onnxruntime may truncate |
+| Threads | Large kernels use every CPU that the process may run on; `mspy run --threads` sets fewer. No float32, half or integer result depends on the number. Products of float64 and complex numbers, and recurrent layers, use NumPy's BLAS and its threads |
+| Concurrent calls | Threads may run one graph at once, unless it assigns to parameters. A forked child may run it too |
+| Ctrl-C | Stops between nodes, and within products, convolutions, reductions and most elementwise kernels. A sort, a scatter or another kernel that is one NumPy call finishes first |
+| Memory | An array that would not fit in the memory that was free when the run began is an error that names the node. Up to 256 MiB of freed arrays are kept for the next run |
+
+## The table
+
+An operator has MindSpore's name where MindSpore has it. Its inputs and attributes are those of the
+newest ONNX opset, and the older forms from opset 9 on are read into them.
+
+| Column | Says |
+|---|---|
+| ONNX | Its name there, with the opset that brought it if that is after 9 |
+| vmap | Whether it has a batching rule. [vmap](vmap.md) says what happens to the others |
+| shard | Whether it says how its work divides among devices |
+"""
+HEADER = "| Operator | ONNX | Inputs | Attributes | vmap | shard |\n|---|---|---:|---|:-:|:-:|"
+
+
+def onnx_name(op):
+    if op.onnx is None:
+        return ""
+    return op.onnx.op_type + (f" ({op.onnx.since})" if op.onnx.since > 9 else "")
+
+
+def input_count(op):
+    least, most = op.arity
+    if least == most:
+        return str(least)
+    return f"{least} or more" if most == float("inf") else f"{least} to {most}"
+
+
+def row(op):
+    attributes = ", ".join(f"`{name}`" for name in op.defaults)
+    rules = ("" if getattr(op, r) is getattr(Op, r) else "yes" for r in ("batch", "sharding"))
+    return f"| {' | '.join([op.__name__, onnx_name(op), input_count(op), attributes, *rules])} |"
+
+
+def page():
+    ours = (op for op in operators().values() if op.__module__.startswith("mspy."))
+    ordered = sorted(ours, key=lambda op: (op.__module__, op.__name__))
+    parts = [INTRODUCTION]
+    for module, family in itertools.groupby(ordered, lambda op: op.__module__):
+        title = module.rpartition(".")[2].replace("_", " ").capitalize()
+        summary = sys.modules[module].__doc__.splitlines()[0]
+        parts.append("\n".join([f"### {title}\n", f"{summary}\n", HEADER, *map(row, family), ""]))
+    return "\n".join(parts)
+
+
+if __name__ == "__main__":
+    Path(__file__).with_name("operators.md").write_text(page())
