@@ -121,14 +121,15 @@ def planning_times():
 
 
 def growth():
-    """Equal layers share their tables, so one MLP has layers that all differ."""
+    """Equal layers share their tables, so one MLP has layers of many shapes."""
+    widths = (8 * np.random.default_rng(0).integers(40, 128, 1601)).tolist()
     networks = {
         "MLP": lambda layers: mlp(256, *[512] * (layers + 1)),
-        "MLP of distinct widths": lambda layers: mlp(256, *range(512, 520 + 8 * layers, 8)),
+        "MLP of random widths": lambda layers: mlp(256, *widths[: layers + 1]),
         "transformer": lambda layers: transformer(layers, 4, 128, 12, 768),
     }
     for name, build in networks.items():
-        results = [timed(build(layers), 8) for layers in (25, 100, 400, 1600)]
+        results = [timed(build(layers), 8, memory_limit=2**40) for layers in (25, 100, 400, 1600)]
         yield name, *(s if plan.optimal else f"{s} ({proof(plan)})" for plan, s in results)
 
 

@@ -33,7 +33,8 @@ def whole_bytes(kind: Type | None) -> int:
 
 
 def slice_bytes(kind: Type | None, layouts: Layouts) -> Array:
-    return whole_bytes(kind) / np.array([layout.parts for layout in layouts], float)
+    nbytes = whole_bytes(kind)
+    return np.array([nbytes / layout.parts for layout in layouts])
 
 
 def _operand_bytes(menu: Menu) -> tuple[dict[int, Array], Array]:

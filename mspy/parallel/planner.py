@@ -180,7 +180,8 @@ class _Search:
         raise UsageError(
             f"no plan {'with these pins ' * bool(pinned)}fits in {room}"
             + (f": each needs at least {least:,} bytes" if least > self.limit else ""),
-            hint="raise --memory_limit, or use more devices or smaller inputs",
+            hint="raise --memory_limit, use smaller inputs, or use more devices, in a number that "
+            "divides the model's dims",
         )
 
 

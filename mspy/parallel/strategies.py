@@ -162,7 +162,7 @@ def _divisors(number: int) -> list[int]:
 
 def _spread(parts: int, dims: Sequence[int]) -> list[int]:
     """The cuts of leading dims that divide their elements into contiguous parts, if any do."""
-    cuts = []
+    cuts: list[int] = []
     for dim in dims:
         if dim % parts == 0:
             return [*cuts, parts]

@@ -1,7 +1,7 @@
 """Attention and rotary embeddings. Each is defined once, by its decomposition."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 from mspy.ir import Dim, DType, Shape, TensorType, Value, dims
 from mspy.ir.dtypes import BOOL, FLOATS, INT64, INTEGERS
@@ -172,7 +172,7 @@ class Attention(Composite, onnx=Onnx("Attention", 23)):
             )
         cache = (0, 1, None, None)
         outputs = (laid_out(query, row), cache, cache, scores)[: self.num_outputs]
-        return Signature(tuple(inputs), outputs, extents=tuple((1, int(n)) for n in heads))
+        return Signature(tuple(inputs), outputs, extents=tuple((1, cast(int, n)) for n in heads))
 
     def local(self, shard: Shard, *inputs: Value | None) -> tuple[Value, ...]:
         ways = shard.splits.get(1, 1)
@@ -246,7 +246,7 @@ class RotaryEmbedding(Composite, onnx=Onnx("RotaryEmbedding", 23)):
         given = zip((0, 2), (positions or cos).shape, sizes, strict=False)
         rows = tuple(factor if dim == full else None for factor, dim, full in given)
         tables = (None, None, rows) if positions else ((*rows, None),) * 2
-        heads = int(_by_heads(x, self.num_heads)[1])
+        heads = cast(int, _by_heads(x, self.num_heads)[1])
         return Signature((own, *tables), (own,), extents=((1, heads),))
 
     def local(self, shard: Shard, *inputs: Value | None) -> Value:

@@ -307,6 +307,13 @@ class GroupNormByGroup(Derived):
     num_groups: int
     arity = (3, 3)
 
+    def sharding(self, x: TensorType, scale: TensorType, bias: TensorType) -> Signature:
+        factors = factors_of(x.rank, range(2, x.rank))
+        return Signature((factors, (1,), (1,)), (factors,))
+
+    def local(self, shard: Shard, x: Value, scale: Value, bias: Value) -> Value:
+        return self.replace(num_groups=scale.shape[0])(x, scale, bias)
+
     def decompose(self, x: Value, scale: Value, bias: Value) -> Value:
         require_rank(x.tensor, 2, math.inf)
         groups = GroupNorm(num_groups=self.num_groups).groups(x.shape[1])

@@ -63,9 +63,11 @@ NEVER_SPLIT = {"Shape", "Size", "NonZero", "Compress", "Range", "EyeLike", "Appl
 NEVER_SPLIT_FAMILIES = {
     "collectives",
     "control",
+    "environments",
     "foreign",
     "randomness",
     "sequence",
+    "sparse",
     "state",
     "tuples",
     "unknown",

@@ -24,8 +24,7 @@ def _row(table: Array, state: int) -> Array:
 
 
 def _free_rows(table: Array) -> Array:
-    result: Array = ~table.any(1)
-    return result
+    return np.asarray(~table.any(1))
 
 
 class _Eliminated(NamedTuple):
