@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
+from mspy import loops
 from mspy.frontend.recording import Trace, active_trace, as_array, same_bits, tensor
 from mspy.frontend.state import assign
 from mspy.frontend.tracer import Parameter, ParameterSlice, Tracer, UnknownValue
@@ -19,6 +20,7 @@ from mspy.primitives.batching import Batched
 from mspy.primitives.build import Builder
 from mspy.primitives.vectorize import vectorize, warning_once
 from mspy.support.errors import UnsupportedError, UsageError
+from mspy.support.limits import memory_bytes
 
 _CACHED_SIGNATURES = 64
 
@@ -154,7 +156,7 @@ class _Recorded(NamedTuple):
     constants: dict[Value, Any]
 
     def run(self, arrays: list[Any]) -> Any:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), loops.RecycledMemory(memory_bytes()):
             results = run_graph(self.graph, arrays, constants=self.constants)
         return self.nesting.build(owned(results, [*arrays, *self.constants.values()]))
 
