@@ -23,6 +23,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Keywords of NumPy's that say how an array is stored or checked, and not what it holds.
 _MEMORY_OPTIONS = {"casting", "copy", "device", "like", "order", "overwrite_input", "subok"}
+_ARRAY_NAMES = {"a", "arr", "array", "ary", "tup"}  # What NumPy calls a first argument.
 
 _active: ContextVar[Trace | None] = ContextVar("trace", default=None)
 active_trace = _active.get
@@ -200,6 +201,13 @@ def tensor(x: Any) -> Tensor:
     return as_array(x)
 
 
+def _dim_as_tensor(dim: Expr) -> Tensor:
+    return None if active_trace() is None else tensor(dim)
+
+
+Expr.as_tensor = _dim_as_tensor  # type: ignore[method-assign, assignment]
+
+
 def _holds_tracers(x: Any) -> bool:
     if isinstance(x, list | tuple):
         return any(map(_holds_tracers, x))
@@ -219,6 +227,8 @@ def implements(*originals: Any) -> Callable[[Function], Function]:
 
         @functools.wraps(function)
         def checked(*args: Any, **kwargs: Any) -> Any:
+            if not args and (first := _ARRAY_NAMES & kwargs.keys()) and "b" not in kwargs:
+                args = (kwargs.pop(first.pop()),)
             for name in idle & kwargs.keys():
                 del kwargs[name]
             try:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from mspy.frontend import indexing, reductions, shaping
-from mspy.frontend.promotion import converted, is_weak, promoted
+from mspy.frontend import indexing, numerics, reductions, shaping
+from mspy.frontend.promotion import converted, is_weak, operand, promoted
 from mspy.frontend.recording import Tensor, implements, tensor
 from mspy.frontend.reductions import as_rows, inexact
 from mspy.frontend.tracer import IMPLEMENTED
@@ -150,3 +150,27 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Tensor:
     counts = np.maximum(reductions.max(x, initial=-1) + 1, minlength)
     zeros = converted(shaping.arange(counts) * 0, INT64 if weights is None else FLOAT64)
     return indexing.scattered(zeros, x, 1 if weights is None else weights, "add")
+
+
+@implements(np.histogram)
+def histogram(
+    x: Any, bins: Any = 10, range: Any = None, density: bool = False, weights: Any = None
+) -> tuple[Tensor, Tensor]:
+    x = shaping.ravel(x)
+    if isinstance(bins, str):
+        raise UnsupportedError(f"the estimator `{bins}` cannot be traced", hint="give a number")
+    if np.ndim(bins):
+        edges = shaping.asarray(bins)
+    else:
+        low, high = (x.min(), x.max()) if range is None else map(operand, range)
+        margin = converted(where(low == high, 0.5, 0), inexact(x).dtype)
+        edges = numerics.linspace(low - margin, high + margin, bins + 1)
+    count = len(edges) - 1
+    places = np.clip(numerics.searchsorted(edges, x, "right") - 1, 0, count - 1)
+    shares = where(
+        (x >= edges[0]) & (x <= edges[-1]), 1 if weights is None else shaping.ravel(weights), 0
+    )
+    totals = indexing.scattered(shaping.zeros(count, shares.dtype), places, shares, "add")
+    return totals / converted(
+        reductions.diff(edges), FLOAT64
+    ) / totals.sum() if density else totals, edges

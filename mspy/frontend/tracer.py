@@ -264,7 +264,8 @@ class Tracer(Traceable):
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         raise UnknownValue(
             f"a traced {self.type} cannot become a NumPy array",
-            hint="use np.stack for np.array([...]), and mspy.ops.take(array, i, 0) for array[i]",
+            hint="use np.stack for np.array([...]), and mspy.ops where NumPy meets the tracer only "
+            "as an index, a size or a list's member: ops.take(array, i, 0), ops.full(3, x)",
         )
 
     def __repr__(self) -> str:

@@ -1,6 +1,7 @@
 """Turning a Python function into a graph, by running it once on tracers."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from mspy.frontend.promotion import is_weak
 from mspy.frontend.recording import Trace, as_array, tensor
-from mspy.frontend.tracer import Parameter, Tracer
+from mspy.frontend.tracer import Parameter, Tracer, UnknownValue
 from mspy.frontend.trees import Tree, flatten
 from mspy.ir import Graph, TensorType, Value
 
@@ -24,7 +25,15 @@ def trace(fn: Callable[..., Any], /, *examples: Any, **keywords: Any) -> Graph:
     names = unique(_joined(path) for path in argument_paths(fn, tree))
     with Trace(graph) as recording:
         args, kwargs = tree.build(map(lambda x, n: _input(recording, x, n), leaves, names))
-        results, nesting = flatten(fn(*args, **kwargs))
+        try:
+            results, nesting = flatten(fn(*args, **kwargs))
+        except TypeError as error:
+            if isinstance(error, UnknownValue) or not re.search(r"\bExpr\b", str(error)):
+                raise
+            raise UnknownValue(
+                f"a symbolic dim has no value until the graph runs: {error}",
+                hint="pass it to mspy.ops, as in ops.zeros(x.shape) or ops.sqrt(x.shape[0])",
+            ) from error
         outputs = [recording.lift(tensor(y)) for y in results]
     finish(graph, outputs, map(_output_name, nesting.paths()))
     return graph

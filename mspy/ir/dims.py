@@ -11,7 +11,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, reduce
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from mspy.support.limits import MAX_DIM_SIZE
 
@@ -86,14 +86,34 @@ class Expr:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Expr) and self.key == other.key
 
+    def as_tensor(self) -> Any:
+        """The dim as a traced scalar. The front end supplies it; None outside a trace."""
+
+    def _inexact(self, method: str, other: Any) -> Any:
+        traced = self.as_tensor()
+        return NotImplemented if traced is None else getattr(traced, method)(other)
+
+    def __truediv__(self, other: Any) -> Any:
+        return self._inexact("__truediv__", other)
+
+    def __rtruediv__(self, other: Any) -> Any:
+        return self._inexact("__rtruediv__", other)
+
+    def __pow__(self, other: Any) -> Any:
+        return self._inexact("__pow__", other)
+
     def __add__(self, other: Dim) -> Dim:
         if hasattr(other, "__array_function__"):  # A traced tensor takes it from here.
             return NotImplemented
+        if type(other) is float and (traced := self.as_tensor()) is not None:
+            return traced + other
         return _add(self.unmarked or self, _dim(other))
 
     def __mul__(self, other: Dim) -> Dim:
         if hasattr(other, "__array_function__"):
             return NotImplemented
+        if type(other) is float and (traced := self.as_tensor()) is not None:
+            return traced * other
         return _multiply(self.unmarked or self, _dim(other))
 
     __radd__, __rmul__ = __add__, __mul__

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeAlias
 
-from mspy.ir import UNKNOWN, Dim, Graph, Node, TensorType, Type, UnknownRank, Value
+from mspy.ir import UNKNOWN, Dim, Graph, Node, TensorType, Type, UnknownRank, Value, dims
 from mspy.ir.dtypes import BOOL, INT64
 from mspy.primitives.batching import Batched, NoBatchingRule
 from mspy.primitives.build import Builder, current_builder
@@ -43,26 +43,42 @@ def vectorize(
     """Emit a typed graph for `size` samples at once, and give its outputs."""
     known = dict(zip(graph.inputs, arguments, strict=True))
     known |= {constant: Batched(constant.clone(), None) for constant in graph.constants}
-    outer = current_builder()
+    region = _Region(known, size)
     with warning_once():
         for node in graph.nodes:
+            if region.feeds(node):
+                if node.op.pure:
+                    region.add(node)
+                    continue
+                region.emit()
             operands = [None if x is None else known[x] for x in node.inputs]
-            # The parts of a decomposition stand for the node that was decomposed.
-            named = node if graph.name != _PARTS or outer.name is None else outer
-            with Builder(
-                outer.graph, outer.before, named.name, named.origins, outer.memo
-            ) as builder:
-                try:
-                    results = shortcut and shortcut(node, operands, size)
-                    results = results or _batch_node(node, operands, size)
-                except Error as error:
-                    if error.node is None:
-                        error.node, error.message = node.name, f"{node.label}: {error.message}"
-                    raise
-            _give_name(node, builder.added)
-            outer.added += builder.added
-            known.update(zip(node.outputs, results, strict=False))
+            with _standing_for(node):
+                results = shortcut and shortcut(node, operands, size)
+                results = results or _batch_node(node, operands, size)
+            if results is None:
+                _warn(node)
+                region.add(node)
+            else:
+                known.update(zip(node.outputs, results, strict=False))
+        region.emit()
     return [known[value] for value in graph.outputs]
+
+
+@contextlib.contextmanager
+def _standing_for(node: Node) -> Iterator[None]:
+    """What is emitted here takes the node's name and origins, and so do errors."""
+    outer = current_builder()
+    # The parts of a decomposition stand for the node that was decomposed.
+    named = outer if node.graph and node.graph.name == _PARTS and outer.name else node
+    with Builder(outer.graph, outer.before, named.name, named.origins, outer.memo) as builder:
+        try:
+            yield
+        except Error as error:
+            if error.node is None:
+                error.node, error.message = node.name, f"{node.label}: {error.message}"
+            raise
+    _give_name(node, builder.added)
+    outer.added += builder.added
 
 
 def _give_name(node: Node, added: list[Node]) -> None:
@@ -75,7 +91,8 @@ def _give_name(node: Node, added: list[Node]) -> None:
             new.name, new.source = old.name, old.source
 
 
-def _batch_node(node: Node, operands: Operands, size: Dim) -> Sequence[Batched]:
+def _batch_node(node: Node, operands: Operands, size: Dim) -> Sequence[Batched] | None:
+    """None if no rule applies."""
     op = node.op
     assert isinstance(op, Op)
     mapped = any(x and x.mapped for x in operands)
@@ -93,7 +110,7 @@ def _batch_node(node: Node, operands: Operands, size: Dim) -> Sequence[Batched]:
     except UnknownRank:
         parts = None
     if parts is None:
-        return _slice_by_slice(node, operands, size)
+        return None
     return vectorize(parts, [x for x in operands if x is not None], size)
 
 
@@ -125,45 +142,89 @@ def decomposition(op: Op, types: Sequence[Type | None]) -> Graph | None:
     return parts
 
 
-def _slice_by_slice(node: Node, operands: Operands, size: Dim) -> list[Batched]:
-    """The general rule: unstack, apply, stack."""
-    values = [*(x.value for x in operands if x and x.mapped), *node.outputs]
-    if stray := next(
-        (x for x in values if x.type is not UNKNOWN and not isinstance(x.type, TensorType)), None
-    ):
-        raise UnsupportedError(
-            f"it has no batching rule for these inputs, and {stray.type} is not a tensor",
-            hint="only tensors can be mapped slice by slice",
-        )
+def _warn(node: Node) -> None:
     with warning_once() as warned:
         if (name := node.op.display_name) not in warned:
             warned.add(name)
             message = f"`{name}` has no batching rule for its inputs, so it runs once per sample"
             warnings.warn(message, ModelWarning, stacklevel=2)
 
-    def apply(index: Any, inputs: Operands) -> tuple[Value, ...]:
-        rows = [
-            x and (x.value if x.axis is None else Gather(axis=x.axis)(x.value, index))
-            for x in inputs
-        ]
-        return _repeat(node, rows)
 
-    if isinstance(size, int) and 0 < size <= _MAX_UNROLLED:
-        columns = zip(*(apply(index, operands) for index in range(size)), strict=True)
-        return [
-            Batched(Concat(axis=0)(*(ExpandDims()(y, [0]) for y in column)), 0)
-            for column in columns
-        ]
-    from mspy.primitives.control import Loop
+class _Region:
+    """The general rule: unstack, apply, stack.
 
-    body, present = Graph("per_sample"), [x for x in operands if x is not None]
-    index = body.add_input("", TensorType(INT64, ()))
-    going = body.add_input("", TensorType(BOOL, ()))
-    with Builder(body, name=node.name, origins=node.origins):
-        inner = [x and captured(x, body) for x in operands]
-        body.set_outputs([going, *apply(index, inner)])
-    stacks = Loop(body=body, captures=len(present)).multi(size, None, *(x.value for x in present))
-    return [Batched(stack, 0) for stack in stacks]
+    Results whose shapes may differ among samples, as those of `x[x > 0]`, cannot be stacked. So the
+    nodes that read them run per sample too, until only settled shapes are left.
+    """
+
+    def __init__(self, known: dict[Value, Batched], size: Dim) -> None:
+        self.known, self.size = known, size
+        self.nodes: dict[Node, None] = {}
+        self.awaited: set[Node] = set()
+
+    def feeds(self, node: Node) -> bool:
+        return any(x is not None and x.producer in self.nodes for x in node.inputs)
+
+    def add(self, node: Node) -> None:
+        if not node.op.pure:  # It keeps its place among the effects.
+            self.emit()
+        self.nodes[node] = None
+        self.awaited.discard(node)
+        if node.op.pure and (self.feeds(node) or not getattr(node.op, "opaque", False)):
+            self.awaited.update(user for y in node.outputs if _is_ragged(y) for user in y.users)
+        if not self.awaited:
+            self.emit()
+
+    def emit(self) -> None:
+        if not self.nodes:
+            return
+        read = (x for node in self.nodes for x in node.inputs if x and x.producer not in self.nodes)
+        inputs = {x: self.known[x] for x in read}
+        made = [y for node in self.nodes for y in node.outputs]
+        wanted = [y for y in made if y.is_output or not self.nodes.keys() >= set(y.users)] or made[
+            -1:
+        ]
+        with _standing_for(next(iter(self.nodes))):
+            for x in (*(x.value for x in inputs.values() if x.mapped), *wanted):
+                if x.type is not UNKNOWN and not isinstance(x.type, TensorType):
+                    raise UnsupportedError(
+                        f"it has no batching rule for these inputs, and {x.type} is not a tensor",
+                        hint="only tensors can be mapped slice by slice",
+                    )
+            stacks = self._stacks(inputs, wanted)
+        self.known.update((y, Batched(stack, 0)) for y, stack in zip(wanted, stacks, strict=True))
+        self.nodes, self.awaited = {}, set()
+
+    def _stacks(self, inputs: dict[Value, Batched], wanted: list[Value]) -> Sequence[Value]:
+        from mspy.primitives.control import Loop
+
+        def apply(index: Any, given: dict[Value, Batched]) -> list[Value]:
+            rows = {
+                old: x.value if x.axis is None else Gather(axis=x.axis)(x.value, index)
+                for old, x in given.items()
+            }
+            for node in self.nodes:
+                results = _repeat(node, [x and rows[x] for x in node.inputs])
+                rows.update(zip(node.outputs, results, strict=True))
+            return [rows[y] for y in wanted]
+
+        if isinstance(self.size, int) and 0 < self.size <= _MAX_UNROLLED:
+            columns = zip(*(apply(index, inputs) for index in range(self.size)), strict=True)
+            return [Concat(axis=0)(*(ExpandDims()(y, [0]) for y in column)) for column in columns]
+        body, outer = Graph("per_sample"), current_builder()
+        index = body.add_input("", TensorType(INT64, ()))
+        going = body.add_input("", TensorType(BOOL, ()))
+        with Builder(body, name=outer.name, origins=outer.origins):
+            inner = {old: captured(x, body) for old, x in inputs.items()}
+            body.set_outputs([going, *apply(index, inner)])
+        loop = Loop(body=body, captures=len(inputs))
+        return loop.multi(self.size, None, *(x.value for x in inputs.values()))
+
+
+def _is_ragged(x: Value) -> bool:
+    return isinstance(x.type, TensorType) and not (
+        x.type.ranked and all(map(dims.is_known, x.shape))
+    )
 
 
 def captured(x: Batched, graph: Graph) -> Batched:

@@ -168,6 +168,8 @@ IDIOMS = [
         np.array_equal(m, m),
         np.partition(m, 2)[:, 2],
     ),
+    lambda x, d: (np.histogram(x, 4), np.histogram(d, [-1, 0, 2], density=True, weights=d**2)),
+    lambda v, i: (np.histogram(v, 3, (-1, 1)), np.histogram(i * 0, 2), np.sum(a=v)),
     lambda v: np.piecewise(v, [v < 0, v > 1], [np.square, 1, lambda z: -z]),
     lambda v: ((z := v + 1j * v[::-1]).real, z.imag, abs(z), z.conj(), np.angle(z), np.vdot(z, z)),
     lambda v: (np.exp(1j * v), (v * 1j).sum(), v.view(np.int32), np.ldexp(v, 3), np.isposinf(v)),
@@ -218,3 +220,18 @@ def test_mapped(fn):
     with warnings.catch_warnings(action="error", category=ModelWarning):
         results = mspy.vmap(fn, -1)(*(np.stack(each, -1) for each in zip(*rows, strict=True)))
     laws.assert_same(flatten(results)[0], expected)
+
+
+@pytest.mark.parametrize("size", [5, "n"])
+def test_samples_may_differ_in_shape_along_the_way(size):
+    def fn(v, k):
+        kept, head = v[v > 0], v[:k]
+        scale = np.tanh(v).sum()
+        return np.exp((kept * scale).sum() + head.sum()) * v, kept.size * k, np.unique(v > 1)[0]
+
+    rows = [arguments(fn, seed) for seed in range(5)]
+    with pytest.warns(ModelWarning, match="NonZero|Slice"):
+        graph = mspy.vmap(mspy.trace(fn, *rows[0]), axis_size=size)
+    assert [node.op_type for node in graph.nodes].count("Tanh") == 1
+    expected = list(map(np.stack, zip(*(numpys(fn, row) for row in rows), strict=True)))
+    laws.assert_same(laws.run(graph, map(np.stack, zip(*rows, strict=True))), expected)

@@ -168,6 +168,7 @@ def test_random_indices_read_and_write_as_in_numpy():
         lambda x: (x.shape[0] * x, x.shape[1] - x, x[-1], x[1:], x[: x.shape[0] // 2]),
         lambda x: (x.var((0, 1), ddof=1), np.roll(x, 1, 0), x.repeat(2, 0), np.sort(x, 0)),
         lambda x: (np.zeros_like(x), np.tile(x, x.shape[1]), x.reshape(-1, 5) @ ARRAYS["m"]),
+        lambda x: (x * (1 / x.shape[0]), x * x.shape[1] ** -0.5, x - 0.5 * x.shape[0]),
         in_place,
     ],
 )

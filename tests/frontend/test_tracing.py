@@ -54,7 +54,7 @@ def test_constants_are_what_they_were_when_traced():
         (lambda x: max(x[0, 0], 0), "mspy.ops.cond"),
         (lambda x: float(x[0, 0]), "no value until it runs"),
         (lambda x: np.array([x, x]), "np.stack"),
-        (lambda x: X[x.argmax()], "mspy.ops.take"),
+        (lambda x: X[x.argmax()], "ops.take"),
         (lambda x: np.fft.fft(x), "numpy.fft.fft cannot be traced"),
         (lambda x: np.sum(x, out=np.zeros(())), "cannot hold traced values"),
         (lambda x: np.add.at(np.zeros(3), 0, x[0, 0]), "cannot hold traced values"),
@@ -72,6 +72,11 @@ def test_constants_are_what_they_were_when_traced():
 def test_what_cannot_be_traced_says_why(fn, message):
     with pytest.raises(mspy.Error, match=re.escape(message)):
         mspy.trace(fn, X)
+
+
+def test_numpy_cannot_size_an_array_by_a_symbol():
+    with pytest.raises(mspy.Error, match=r"ops\.zeros"):
+        mspy.trace(lambda x: np.zeros(x.shape), mspy.TensorType(np.float32, [mspy.symbol("n")]))
 
 
 def test_a_tracer_does_not_outlive_its_function():
