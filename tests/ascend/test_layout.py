@@ -76,6 +76,17 @@ def test_heads_that_split_tiles_are_padded_in_the_weights(transposed, shape, chi
     assert_same_bits(assert_emulates(best, graph), assert_emulates(greedy, graph))
 
 
+def test_channels_are_padded_so_that_they_join_between_tiles():
+    def model(x):
+        parts = [op("Exp", op("Conv", x, weight(n, 5, 1, 1))) for n in (24, 16, 9, 3)]
+        return op("Conv", op("Concat", *parts, axis=1), weight(7, 52, 1, 1), weight(7))
+
+    graph = graph_of(model, x=(2, 5, 6, 7))
+    best, greedy = (mspy.compile(graph, layout=layout) for layout in ("global", "greedy"))
+    assert conversions(best) == [("ND", "NC1HWC0"), ("NC1HWC0", "ND")]
+    assert_same_bits(assert_emulates(best, graph), assert_emulates(greedy, graph))
+
+
 def test_what_a_slice_leaves_in_the_padding_reaches_no_result():
     def model(x):
         huge = np.r_[np.ones(20), np.full(10, 6e4)].astype(np.float32)

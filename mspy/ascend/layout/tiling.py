@@ -4,7 +4,7 @@ import numpy as np
 
 from mspy.ascend import kinds
 from mspy.ascend.graph import VIEW, DeviceGraph, Op, Shape, Tensor, joined_origins
-from mspy.ascend.layout.heads import pad_merged_heads, pad_split_heads
+from mspy.ascend.layout.padding import pad_joined_channels, pad_merged_heads, pad_split_heads
 from mspy.ascend.layout.rewriter import Rewriter
 from mspy.ascend.rewrites import merge_views, reshape, view_op
 from mspy.ascend.views import View, swap_last_axes
@@ -25,6 +25,7 @@ def favour_tiles(graph: DeviceGraph) -> DeviceGraph:
         _flag_transposes,
         pad_split_heads,
         pad_merged_heads,
+        pad_joined_channels,
     ):
         rewriter = Rewriter(graph)
         for op in graph.ops:

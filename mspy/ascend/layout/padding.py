@@ -1,4 +1,4 @@
-"""Attention heads of a size that 16 does not divide get whole tiles, from zeros in the weights."""
+"""Heads and channels that 16 does not divide get whole tiles, by zeros in the weights."""
 
 from typing import Final
 
@@ -12,7 +12,7 @@ from mspy.ascend.views import View, whole_tiles
 from mspy.device.formats import TILE
 from mspy.ir.dtypes import HALVES
 
-_SMALLEST_HEAD: Final = TILE // 2  # The padding at most doubles the work.
+_SMALLEST_PART: Final = TILE // 2  # The padding at most doubles the work.
 
 
 def pad_split_heads(graph: Rewriter, op: Op) -> bool:
@@ -57,12 +57,44 @@ def pad_merged_heads(graph: Rewriter, op: Op) -> bool:
     return True
 
 
+def pad_joined_channels(graph: Rewriter, op: Op) -> bool:
+    """Images are padded before they are joined for a 1 x 1 convolution, and so is its filter.
+
+    A larger window would sum its products in another order.
+    """
+    join = graph.producers.get(op.inputs[0]) if op.kind == "Conv2D" else None
+    if join is None or join.kind != "Concat" or join.attrs["axis"] != 1:
+        return False
+    x, weight, *bias = op.inputs
+    counts = [part.shape[1] for part in join.inputs]
+    if weight.data is None or weight.shape[1:] != (x.shape[1], 1, 1) or len(graph.readers[x]) > 1:
+        return False
+    if min(counts[:-1]) < _SMALLEST_PART or not any(count % TILE for count in counts[:-1]):
+        return False
+    parts, filters = list(join.inputs), np.split(weight.data, np.cumsum(counts[:-1]), 1)
+    for index, part in enumerate(parts[:-1]):
+        if missing := -counts[index] % TILE:
+            widths = ((0, 0), (0, missing), (0, 0), (0, 0))
+            filters[index] = np.pad(filters[index], widths)
+            padded = _with_channels(x, counts[index] + missing)
+            pad = join.replace(kind="Pad", inputs=[part], outputs=[padded], takes=[x.dtype])
+            parts[index] = graph.add(pad.replace(attrs={"paddings": widths}))
+    data = np.concatenate(filters, 1)
+    wide = graph.add(join.replace(inputs=parts, outputs=[_with_channels(x, data.shape[1])]))
+    graph.add(op.replace(inputs=[wide, weight.variant(shape=data.shape, data=data), *bias]))
+    return True
+
+
+def _with_channels(image: Tensor, count: int) -> Tensor:
+    return image.variant(shape=(image.shape[0], count, *image.shape[2:]), value=None)
+
+
 def _padded_view(op: Op, whole: Tensor, heads: Tensor) -> View | None:
     """The view over padded heads, if it goes between rows and heads that cut their tiles."""
     if whole.rank < 2 or heads.rank < 3:
         return None
     width, size = whole.shape[-1], heads.shape[-1]
-    if size < _SMALLEST_HEAD or size % TILE == 0 or width == size or width % size:
+    if size < _SMALLEST_PART or size % TILE == 0 or width == size or width % size:
         return None
     view: View = op.attrs["view"]
     return view.padded(size, whole_tiles(size))
