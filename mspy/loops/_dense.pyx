@@ -20,7 +20,7 @@ import numpy as np
 from mspy.loops._cast import copy
 
 cdef extern from "dense.h" nogil:
-    enum: MS_TILE_ROWS, MS_WIDEST, MS_SCRATCH_FLOATS
+    enum: MS_TILE_ROWS, MS_WIDEST, MS_STEPS_PER_FETCH, MS_FETCH_BYTES, MS_SCRATCH_FLOATS
     ctypedef float Loose "ms_loose"
 
     ctypedef struct Run "ms_run":
@@ -28,9 +28,10 @@ cdef extern from "dense.h" nogil:
 
     ctypedef struct Tile "ms_tile":
         const char* a
+        const char* wanted
         const float* panel
         float* c
-        ptrdiff_t a_stride, c_stride, rows, columns, depth
+        ptrdiff_t a_stride, c_stride, wanted_stride, rows, columns, depth
         bint accumulates
 
     ctypedef struct Windows "ms_windows":
@@ -86,6 +87,11 @@ cdef struct Product:
     Py_ssize_t channels
     Finish finish
     Py_ssize_t task_rows, task_columns
+
+# Lines of memory that are still to be prefetched, from byte `along` of the first on.
+cdef struct Lines:
+    const char* start
+    Py_ssize_t count, stride, length, along
 
 cdef struct Staging:
     const Kernels* kernels
@@ -193,8 +199,41 @@ cdef void pack_strided(
         b += 4 * stride
 
 
+cdef Lines next_block(
+    const Product* job, const char* b, Py_ssize_t top, Py_ssize_t column
+) noexcept nogil:
+    """What this thread is likely to pack next, having come down to `top` in these columns."""
+    if top == job.k:
+        top, column = 0, column + job.task_columns
+    cdef Py_ssize_t depth = block_depth(job, top), columns = min(job.task_columns, job.n - column)
+    if columns <= 0 or job.windows.tap_count > 1:
+        return Lines(b, 0, 0, 0, 0)
+    b += top * job.k_stride + column * job.n_stride
+    if job.n_stride == 4:
+        return Lines(b, depth, job.k_stride, 4 * columns, 0)
+    return Lines(b, columns, job.n_stride, 4 * depth, 0)
+
+
+cdef inline Py_ssize_t block_depth(const Product* job, Py_ssize_t top) noexcept nogil:
+    return ceil_div(job.k - top, ceil_div(job.k - top, DEPTH))
+
+
+cdef inline void hand_out(Lines* lines, Tile* tile) noexcept nogil:
+    """Give the tile its share of the prefetching."""
+    cdef Py_ssize_t taken = ceil_div(tile.depth, MS_STEPS_PER_FETCH)
+    if lines.count <= 0:
+        tile.wanted, tile.wanted_stride = <const char*>tile.panel, 0
+        return
+    tile.wanted, tile.wanted_stride = lines.start + lines.along, lines.stride
+    lines.along += MS_FETCH_BYTES
+    if lines.along >= lines.length:
+        lines.start += taken * lines.stride
+        lines.count, lines.along = lines.count - taken, 0
+
+
 cdef void multiply_block(
-    const Product* job, Tile tile, Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t channel
+    const Product* job, Tile tile, Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t channel,
+    Lines ahead,
 ) noexcept nogil:
     """`tile` is the first. A negative `channel` leaves the sums unfinished."""
     cdef Py_ssize_t width = job.kernels.panel_width, strip, panel, row
@@ -205,6 +244,7 @@ cdef void multiply_block(
         for panel in range(ceil_div(columns, width)):
             tile.panel, tile.c = block + panel * width * DEPTH, c + panel * width
             tile.columns = min(width, columns - panel * width)
+            hand_out(&ahead, &tile)
             job.kernels.multiply(&tile)
         for row in range(tile.rows if channel >= 0 else 0):
             finish_row(&job.finish, c + row * job.n, columns, channel + strip * MS_TILE_ROWS + row)
@@ -234,7 +274,7 @@ cdef void multiply_task(const Product* job, float* block, Py_ssize_t task) noexc
     tile.a_stride, tile.c_stride = job.a_stride, job.n
     while top < job.k:
         tile.a, tile.accumulates = a + 4 * top, top > 0
-        tile.depth = ceil_div(job.k - top, ceil_div(job.k - top, DEPTH))
+        tile.depth = block_depth(job, top)
         if count:
             pack_rows(job, block, b, top, tile.depth, runs, count)
         else:
@@ -243,7 +283,7 @@ cdef void multiply_task(const Product* job, float* block, Py_ssize_t task) noexc
             )
         top += tile.depth
         rest = (matrix * job.m + row) % job.channels if job.finish.wanted and top == job.k else -1
-        multiply_block(job, tile, rows, columns, rest)
+        multiply_block(job, tile, rows, columns, rest, next_block(job, b, top, column))
 
 
 cdef int multiply_tasks(const void* context, ptrdiff_t start, ptrdiff_t stop) noexcept nogil:

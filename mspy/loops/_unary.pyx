@@ -58,14 +58,13 @@ cdef cloned compute(const Task* task, number** blocks, Py_ssize_t n) noexcept no
     elif task.op == RELU:
         for i in range(n):
             out[i] = zero if x[i] < zero else x[i]
-    elif number in floating:
-        compute_float(task.op, out, x, n)
-    elif task.op == NOT:
-        for i in range(n):
-            out[i] = x[i] == zero
-    else:
-        for i in range(n):
-            out[i] = ~x[i]
+    elif number not in floating:
+        if task.op == NOT:
+            for i in range(n):
+                out[i] = x[i] == zero
+        else:
+            for i in range(n):
+                out[i] = ~x[i]
     return 0
 
 
@@ -127,6 +126,13 @@ cdef cloned_wide compute_float(
     return 0
 
 
+cdef int float_kernel(const Task* task, char** blocks, Py_ssize_t n) noexcept nogil:
+    """Not a case of `compute`, whose AVX2 clone would always call the AVX2 clone."""
+    if task.kind == FLOAT64:
+        return compute_float(task.op, <double*>blocks[0], <const double*>blocks[1], n)
+    return compute_float(task.op, <float*>blocks[0], <const float*>blocks[1], n)
+
+
 cdef object through_numpy(str name, x, Kind kind):
     if name not in UFUNCS or x.dtype.kind not in "fc" and not is_half(kind):
         raise TypeError(f"{name} is not defined for {x.dtype}")
@@ -156,6 +162,8 @@ def unary(str name, x):
     elif kind == BOOL:
         op = NOT if op == NOT or op == BITWISE_NOT else SIGN
     cdef Task task = Task(kernel=kernel, op=op, kind=kind, widens=True)
+    if op >= FLOOR:
+        task.kernel = float_kernel
     out = empty(x.shape, dtype)
     walk(&task, (out, x))
     return out

@@ -10,7 +10,7 @@
 
 #include "transpose.h"
 
-enum { MS_TILE_ROWS = 6, MS_WIDEST = 16 };
+enum { MS_TILE_ROWS = 6, MS_WIDEST = 16, MS_STEPS_PER_FETCH = 16, MS_FETCH_BYTES = 256 };
 
 typedef float ms_loose __attribute__((aligned(1), may_alias));
 
@@ -19,12 +19,13 @@ typedef struct {
     ptrdiff_t to, from, count;
 } ms_run;
 
-/* c = a b, or c += a b, for up to MS_TILE_ROWS rows of a and one packed panel of b. */
+/* c = a b, or c += a b, for up to MS_TILE_ROWS rows of a and one packed panel of b. Meanwhile it
+   prefetches MS_FETCH_BYTES from `wanted`, and again a stride on after each MS_STEPS_PER_FETCH. */
 typedef struct {
-    const char *a;
+    const char *a, *wanted;
     const float *panel;
     float *c;
-    ptrdiff_t a_stride, c_stride, rows, columns, depth;
+    ptrdiff_t a_stride, c_stride, wanted_stride, rows, columns, depth;
     int accumulates;
 } ms_tile;
 

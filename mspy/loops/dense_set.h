@@ -43,11 +43,14 @@ TARGET MS_INLINE void SET(multiply_vectors)(const ms_tile *tile, int vectors) {
         }
     }
     const float *panel = tile->panel;
-    for (ptrdiff_t k = 0; k < depth;) {
+    uintptr_t wanted = (uintptr_t)tile->wanted;
+    for (ptrdiff_t k = 0; k < depth; wanted += (uintptr_t)tile->wanted_stride) {
+        MS_UNROLLED for (uintptr_t line = 0; line < MS_FETCH_BYTES; line += 64)
+            __builtin_prefetch((const void *)(wanted + line), 0, 2);
         MS_UNROLLED for (int r = 0; r < MS_TILE_ROWS; r++)
             __builtin_prefetch((const void *)((uintptr_t)a[r] + (uintptr_t)(ahead + 4 * k)), 0, 2);
-        _Pragma("GCC unroll 1")
-        for (const ptrdiff_t stop = k + 16 < depth ? k + 16 : depth; k < stop; k++) {
+        const ptrdiff_t stop = k + MS_STEPS_PER_FETCH < depth ? k + MS_STEPS_PER_FETCH : depth;
+        _Pragma("GCC unroll 1") for (; k < stop; k++) {
             MS_UNROLLED for (int v = 0; v < vectors; v++) b[v] = SET(load)(panel + v * LANES, LANES);
             MS_UNROLLED for (int r = 0; r < MS_TILE_ROWS; r++) {
                 const VECTOR factor = SET(splat)(a[r] + 4 * k);

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+from pathlib import Path
 from typing import Final
 
 from mspy.support.errors import LimitError
@@ -21,14 +22,14 @@ def memory_bytes() -> int:
     """The size of this machine's memory, or of the container's share."""
     size = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     for name in "memory.max", "memory/memory.limit_in_bytes":
-        with contextlib.suppress(OSError, ValueError), open(f"/sys/fs/cgroup/{name}") as file:
-            size = min(size, int(file.read()))
+        with contextlib.suppress(OSError, ValueError):
+            size = min(size, int(Path("/sys/fs/cgroup", name).read_text()))
     return size
 
 
 def free_memory_bytes() -> int:
     """What this process could still get, swap included. Only Linux tells."""
-    with contextlib.suppress(OSError, KeyError), open("/proc/meminfo") as file:
+    with contextlib.suppress(OSError, KeyError), Path("/proc/meminfo").open() as file:
         kilobytes = dict(line.split()[:2] for line in file)
         free = sum(1024 * int(kilobytes[name]) for name in ("MemAvailable:", "SwapFree:"))
         return min(free, memory_bytes())
