@@ -1,7 +1,6 @@
 """How an operator's declaration names its ONNX counterpart, and ONNX's numbers for dtypes."""
 
 import functools
-import functools
 from typing import Final, NamedTuple
 
 from mspy.ir.dtypes import INT64, DType, dtype_name, dtype_named
@@ -42,7 +41,6 @@ def dtype_of(code: int) -> DType:
     return dtype_named(DTYPE_NAMES[code])
 
 
-@functools.cache
 @functools.cache
 def code_of(dtype: DType) -> int:
     if (name := dtype_name(dtype)) not in _CODES:

@@ -134,6 +134,24 @@ class RandomGraph:
         order = self.rng.permutation(len(shape)).tolist()
         return shape and (self.add("Transpose", x, perm=order), lambda s: [s[a] for a in order])
 
+    def make_sandwich(self, x, shape):
+        """Elementwise nodes between a change of layout and its inverse."""
+        if len(shape) < 2:
+            return None
+        order = self.rng.permutation(len(shape)).tolist()
+        if transposes := self.rng.random() < 0.5:
+            y, moved = self.add("Transpose", x, perm=order), lambda s: [s[a] for a in order]
+        else:
+            y, moved = self.pick([self.make_merged_axes, self.make_flatten])(x, shape)
+        shapes = [list(moved(list(each))) for each in self.shapes[x]]
+        for _ in range(self.pick([1, 2, 4])):
+            self.shapes[y] = shapes
+            maker = self.pick([self.make_arithmetic, self.make_binary, self.make_select])
+            y = maker(y, shapes[0])[0]
+        if transposes:
+            return self.add("Transpose", y, perm=np.argsort(order).tolist()), list
+        return self.add("Reshape", y, self.add("Shape", x)), list
+
     def make_unsqueeze(self, x, shape):
         a = int(self.rng.integers(len(shape) + 1))
         if len(shape) < 5:

@@ -87,6 +87,11 @@ def _view_of(chain: list[Node]) -> views.View | None:
     return view
 
 
+def _may_move_nothing(node: Node) -> bool:
+    shape = node.output.shape
+    return isinstance(node.op, Transpose) and (1 in shape or shape == operands(node)[0].shape)
+
+
 def _permuted(x: Value, steps: views.Permutation, last: Node) -> Value | None:
     y = reshaped(x, steps.shape)
     return y and reshaped(Transpose(perm=steps.order)(y), last.output.shape, last)
@@ -111,7 +116,9 @@ def merge_transposes(at: Site, x: Value, inner: Node) -> Replacement:
 def shorten_layout_chain(at: Site) -> Replacement:
     for chain in _chains(at.node):
         transposes = [node for node in chain if isinstance(node.op, Transpose)]
-        if (len(chain) == 1 and not transposes) or (view := _view_of(chain)) is None:
+        if len(chain) == 1 and not _may_move_nothing(at.node):
+            continue
+        if (view := _view_of(chain)) is None:
             continue
         x, shape = operands(chain[0])[0], at.output.shape
         if len(view) <= 1:
