@@ -68,7 +68,7 @@ def with_mindspore(fn, axes, arrays):
         return fn(ops, a, b)
 
     given = list(map(mindspore.Tensor, arrays))
-    (given[0] + 1).asnumpy()
+    ops.neg(given[0]).asnumpy()
     mapped = mindspore.vmap(on_pair if len(arrays) == 2 else on_mlp, axes)
     return lambda: mapped(*given).asnumpy()
 
