@@ -1,10 +1,10 @@
-"""A lowered graph as MindIR's functions, with a chain of monads that keeps its effects in order."""
+"""Building MindIR's functions, with a chain of monads that keeps effects in order."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from mspy.formats.mindir import encoding
 from mspy.formats.mindir.calls import (
@@ -14,9 +14,7 @@ from mspy.formats.mindir.calls import (
 )
 from mspy.formats.mindir.schema import CALL_PREFIX, GRAPH, NODE, PRIMITIVE
 from mspy.ir import (
-    UNKNOWN,
     Array,
-    Graph,
     MonadType,
     Node,
     ScalarType,
@@ -25,18 +23,13 @@ from mspy.ir import (
     Type,
     Value,
 )
-from mspy.ir.dtypes import BOOL, INT64
-from mspy.passes.folding import nested_graphs
-from mspy.primitives.build import constant
-from mspy.primitives.control import If, Loop
+from mspy.ir.dtypes import INT64
 from mspy.primitives.mindspore.terms import Term, Token, leaves, mapped
 from mspy.primitives.state import Monad, Parameter
 from mspy.primitives.tuples import Literal
 from mspy.primitives.unknown import Input
-from mspy.support.errors import UnsupportedError
 
 _INLINE_BYTES = 256  # A larger constant is written as a weight, whether or not it was one.
-_FLAG, _COUNTER = TensorType(BOOL, ()), TensorType(INT64, ())
 
 
 class Name:
@@ -44,6 +37,10 @@ class Name:
 
     def __init__(self, text: str, kind: Type | None = None) -> None:
         self.text, self.kind = text, kind
+
+
+# What a function gets besides its graph's inputs: weights by their array's id, and monads.
+Needs: TypeAlias = dict[Token | int, Name]
 
 
 class Module:
@@ -82,7 +79,7 @@ class Module:
         return self._weights[id(owner)]
 
 
-def _is_weight(value: Value) -> bool:
+def is_weight(value: Value) -> bool:
     array = value.constant
     return (
         array is not None and array.size > 0 and (value.trainable or array.nbytes > _INLINE_BYTES)
@@ -95,12 +92,22 @@ class Function:
         self._inputs: list[bytes] = []
         self._nodes: list[bytes] = []
         self._constants: dict[bytes, Name] = {}
-        self._names: dict[Value, Name] = {}
-        # What a function gets besides its graph's inputs: monads by token, weights by array id.
-        self._passed: dict[Token | int, Name] = {}
-        self._given: dict[Token | int, Name] = {}
+        self.names: dict[Value, Name] = {}
+        self.passed: Needs = {}
+        self._given: Needs = {}
 
-    # Single nodes.
+    def opened(
+        self, role: str, kinds: Iterable[Type | None], needs: Needs
+    ) -> tuple[Function, list[Name]]:
+        """A new function of the module and its first arguments. Its last are what it `needs`."""
+        inner = Function(self.module, self.module.fresh(f"{self.module.name}_{role}"))
+        inner.label, arguments = self.label, [inner.argument(kind) for kind in kinds]
+        inner._given = {key: inner.argument(name.kind) for key, name in needs.items()}
+        inner.passed = dict(inner._given)
+        return inner, arguments
+
+    def close(self, result: Term) -> None:
+        self.module.functions.append(self.finished(result))
 
     def argument(self, kind: Type | None, text: str | None = None) -> Name:
         name = Name(text or self.module.fresh(f"{self.name}:argument"), kind)
@@ -125,9 +132,9 @@ class Function:
         if isinstance(term, Name):
             return term
         if isinstance(term, Value):
-            return self._names.get(term) or self._constant_tensor(term)
-        if isinstance(term, Token) and term in self._passed:
-            return self._passed[term]
+            return self.names.get(term) or self._constant_tensor(term)
+        if isinstance(term, Token) and term in self.passed:
+            return self.passed[term]
         if any(isinstance(x, Name | Value) for x in leaves(term)):
             members = [self.operand(member) for member in term]
             kinds = [x.kind for x in members if x.kind is not None]
@@ -137,10 +144,10 @@ class Function:
 
     def _constant_tensor(self, value: Value) -> Name:
         assert value.constant is not None
-        if not _is_weight(value):
+        if not is_weight(value):
             return self._constant(value.constant, value.type)
         array = value.constant
-        return self._passed.get(id(array)) or self.module.weight(array, value.name, array)
+        return self.passed.get(id(array)) or self.module.weight(array, value.name, array)
 
     def _constant(self, data: Any, kind: Type | None) -> Name:
         message = encoding.attribute("value", data)
@@ -156,23 +163,23 @@ class Function:
         prim_type: int | None = OPTIONS_AS_ATTRIBUTES,
         attributes: Sequence[bytes] = (),
     ) -> Name:
-        return self._call(self.module.primitive(name, prim_type, attributes), operands, kind)
+        return self.call(self.module.primitive(name, prim_type, attributes), operands, kind)
 
-    def _call(self, target: str, operands: Iterable[Term], kind: Type | None) -> Name:
+    def call(self, target: str, operands: Iterable[Term], kind: Type | None) -> Name:
         inputs = [self.operand(term) for term in operands]
         return Name(self._node(CALL_PREFIX + target, inputs, encoding.abstract(kind)), kind)
 
-    def _compute(self, name: str, *operands: Term, kind: Type) -> Name:
+    def compute(self, name: str, *operands: Term, kind: Type) -> Name:
         return self.apply(name, operands, kind, OPTIONS_AS_INPUTS)
 
-    def _ordered(self, monad: Token, result: Name) -> None:
-        self._passed[monad] = self.apply("UpdateState", [monad, result], MonadType(monad.name))
+    def ordered(self, monad: Token, result: Name) -> None:
+        self.passed[monad] = self.apply("UpdateState", [monad, result], MonadType(monad.name))
 
     def as_tensor(self, name: Name) -> Name:
         if not isinstance(name.kind, ScalarType):
             return name
         dtype = name.kind.dtype
-        return self._compute(
+        return self.compute(
             "ScalarToTensor", name, encoding.type_id(dtype), kind=TensorType(dtype, ())
         )
 
@@ -189,44 +196,32 @@ class Function:
         items = (self.apply("TupleGetItem", [whole, i], kind) for i, kind in members)
         return [leaf for item in items for leaf in self.parts(item)]
 
-    def _unpack(self, node: Node, whole: Name) -> None:
+    def unpack(self, node: Node, whole: Name) -> None:
         for position, value in enumerate(node.outputs):
             if value.use_count:
-                self._names[value] = self.apply("TupleGetItem", [whole, position], value.type)
+                self.names[value] = self.apply("TupleGetItem", [whole, position], value.type)
 
     def finished(self, result: Term) -> bytes:
         """The function's message, which returns `result` once all effects are done."""
         name = self.operand(result)
-        for key, monad in self._passed.items():
+        for key, monad in self.passed.items():
             if isinstance(key, Token) and monad is not self._given.get(key):
                 name = self.apply("Depend", [name, monad], name.kind)
         output = [encoding.value_info(name.text, name.kind)]
         return GRAPH.encode(node=self._nodes, name=self.name, input=self._inputs, output=output)
 
-    # Graphs.
-
-    def evaluate(self, graph: Graph, arguments: Iterable[Term]) -> list[Name]:
-        self._names.update(zip(graph.inputs, map(self.operand, arguments), strict=True))
-        for node in graph.nodes:
-            self._emit(node)
-        return [self.operand(value) for value in graph.outputs]
-
-    def _emit(self, node: Node) -> None:
-        self.label = node.name
+    def add(self, node: Node) -> None:
+        """Any node but If and Loop."""
         match node.op:
             case PrimitiveCall():
                 self._primitive(node, node.op)
             case Parameter(cell=cell):
                 weight = self.module.weight(cell, cell.name, cell.array)
-                self._names[node.output] = Name(weight.text, node.output.type)
+                self.names[node.output] = Name(weight.text, node.output.type)
             case Literal(value=data):
-                self._names[node.output] = self._constant(data, node.output.type)
+                self.names[node.output] = self._constant(data, node.output.type)
             case Monad(kind=kind):
-                self._names[node.output] = self._constant(Token[kind], node.output.type)
-            case If():
-                self._branch(node, node.op)
-            case Loop():
-                self._loop(node, node.op)
+                self.names[node.output] = self._constant(Token[kind], node.output.type)
 
     def _primitive(self, node: Node, op: PrimitiveCall) -> None:
         form = op.form
@@ -248,115 +243,11 @@ class Function:
             form.name, mapped(form.operands, given), kind, form.prim_type, attributes
         )
         if form.monad is not None:
-            self._ordered(form.monad, result)
+            self.ordered(form.monad, result)
         if isinstance(form.gives, tuple):
-            self._unpack(node, result)
+            self.unpack(node, result)
         elif isinstance(form.attributes, dict):
-            self._names[node.output] = result
+            self.names[node.output] = result
         else:  # An unknown primitive has a tensor for each leaf of its stored type.
             pairs = zip(node.outputs, self.parts(result), strict=False)
-            self._names.update((y, self.as_tensor(x)) for y, x in pairs if y.use_count)
-
-    # Control flow.
-
-    def _needs(self, node: Node) -> dict[Token | int, Name]:
-        """The weights and then the monads that a node's subgraphs use, as they are named here."""
-        graphs = [graph for inner in node.op.subgraphs for graph in nested_graphs(inner)]
-        weights = (value for graph in graphs for value in graph.constants if _is_weight(value))
-        forms = (n.op.form for g in graphs for n in g.nodes if isinstance(n.op, PrimitiveCall))
-        monads = dict.fromkeys(form.monad for form in forms if form.monad is not None)
-        needs: dict[Token | int, Name] = {id(x.constant): self.operand(x) for x in weights}
-        for monad in monads:
-            needs[monad] = Name(self.operand(monad).text, MonadType(monad.name))
-        return needs
-
-    def _opened(
-        self, role: str, kinds: Iterable[Type | None], needs: dict[Token | int, Name]
-    ) -> tuple[Function, list[Name]]:
-        inner = Function(self.module, self.module.fresh(f"{self.module.name}_{role}"))
-        inner.label, arguments = self.label, [inner.argument(kind) for kind in kinds]
-        inner._given = {key: inner.argument(name.kind) for key, name in needs.items()}
-        inner._passed = dict(inner._given)
-        return inner, arguments
-
-    def _close(self, result: Term) -> None:
-        self.module.functions.append(self.finished(result))
-
-    def _switch(self, condition: Term, kind: Type, *ways: Sequence[Term]) -> Name:
-        """Call one of two functions. Each way is a function, and then its arguments."""
-        closures = [self.apply("Partial", [Name(f.name), *given], None) for f, *given in ways]
-        return self._call(
-            self.apply("Switch", [self._flag(condition), *closures], None).text, (), kind
-        )
-
-    def _flag(self, term: Term) -> Name:
-        name = self.operand(term)
-        is_flag = isinstance(name.kind, TensorType) and name.kind.ranked and not name.kind.rank
-        return name if is_flag else self._compute("Reshape", name, (), kind=_FLAG)
-
-    def _returned(self, node: Node, result: Name, needs: Iterable[Token | int]) -> None:
-        for key in needs:
-            if isinstance(key, Token):
-                self._ordered(key, result)
-        self._unpack(node, result)
-
-    def _branch(self, node: Node, op: If) -> None:
-        (condition, *arguments), needs, ways = filter(None, node.inputs), self._needs(node), []
-        for role, graph in ("then", op.then_branch), ("else", op.else_branch):
-            inner, given = self._opened(role, (x.type for x in arguments), needs)
-            inner._close(tuple(inner.evaluate(graph, given)))
-            ways.append([inner, *arguments, *needs.values()])
-        self._returned(node, self._switch(condition, _result_kind(node), *ways), needs)
-
-    def _loop(self, node: Node, op: Loop) -> None:
-        """A head that tests, a body that calls the head again, and an exit."""
-        body, carried = op.body, op.carried
-        if any(value.use_count for value in node.outputs[carried:]):
-            raise UnsupportedError(
-                f"{node.label} stacks a value of each trip, which MindIR's loops cannot do",
-                hint="save the model as .onnx",
-                node=node.name,
-            )
-        limit, condition, *rest = (*node.inputs, None, None)[: max(len(node.inputs), 2)]
-        counts = limit is not None or body.inputs[0].use_count > 0
-        starts = [
-            condition or constant(True, BOOL),
-            *rest,
-            *[constant(0, INT64)] * counts,
-            *filter(None, [limit]),
-        ]
-        kinds = [
-            _FLAG,
-            *(x.type for x in body.inputs[2:]),
-            *[_COUNTER] * counts,
-            *[limit and limit.tensor.broaden()] * (limit is not None),
-        ]
-        needs, kind = self._needs(node), TupleType(_result_kind(node).members[:carried])
-        head, tested = self._opened("while", kinds, needs)
-        trip, state = self._opened("body", kinds, needs)
-        end, results = self._opened("end", kinds[1 : 1 + carried], {})
-        end._close(tuple(results))
-
-        values, counters = state[1 : 1 + len(rest)], state[1 + len(rest) :]
-        going, *following = trip.evaluate(body, [counters[0] if counts else 0, state[0], *values])
-        if counts:
-            counters[0] = trip._compute("Add", counters[0], constant(1, INT64), kind=_COUNTER)
-        going = state[0] if condition is None else trip._flag(going)
-        again = [going, *following[:carried], *values[carried:], *counters, *trip._passed.values()]
-        trip._close(trip._call(head.name, again, kind))
-
-        going = tested[0]
-        if limit is not None:
-            within = head._flag(
-                head._compute("Less", *tested[-2:], kind=limit.tensor.broaden().with_dtype(BOOL))
-            )
-            going = head._compute("LogicalAnd", going, within, kind=_FLAG)
-        ways = [trip, *tested, *head._passed.values()], [end, *tested[1 : 1 + carried]]
-        head._close(head._switch(going, kind, *ways))
-
-        arguments = [self._flag(starts[0]), *starts[1:], *needs.values()]
-        self._returned(node, self._call(head.name, arguments, kind), needs)
-
-
-def _result_kind(node: Node) -> TupleType:
-    return TupleType(value.type or UNKNOWN for value in node.outputs)
+            self.names.update((y, self.as_tensor(x)) for y, x in pairs if y.use_count)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mspy import __version__
 from mspy.formats.mindir import schema
+from mspy.formats.mindir.control import evaluate
 from mspy.formats.mindir.decoding import weights_files
 from mspy.formats.mindir.encoding import dtype_code
 from mspy.formats.mindir.functions import Function, Module
@@ -90,7 +91,7 @@ def _translated(graph: Graph) -> tuple[bytes, bytes, Module]:
     name = graph.name.replace(":", "_") or "main"
     module = Module(name, (x.name for x in graph.inputs), source.user_attributes if source else {})
     main = Function(module, name)
-    outputs = main.evaluate(graph, _arguments(main, graph, source))
+    outputs = evaluate(main, graph, _arguments(main, graph, source))
     nesting = source.nesting if source else None
     if [x for x in leaves(nesting) if x is not None] != list(range(len(outputs))):
         nesting = 0 if len(outputs) == 1 else tuple(range(len(outputs)))

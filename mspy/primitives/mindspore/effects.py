@@ -155,7 +155,7 @@ def adam(
 
 @spells("AdamWeightDecay", writes=(0, 1, 2))
 def adam_weight_decay(weight: Target, first: Target, second: Target, *settings: Term) -> Term:
-    rate, beta1, beta2, epsilon, decay, gradient = settings
+    rate, beta1, beta2, epsilon, decay, gradient, *_ = settings
     mean, mean_square = (
         _averaged(first, gradient, beta1),
         _averaged(second, square(gradient), beta2),

@@ -4,11 +4,11 @@ import numpy as np
 
 from mspy.ir import Value
 from mspy.ir.dtypes import BOOL, FLOAT32
-from mspy.primitives import gradients, normalization, randomness, softmax
+from mspy.primitives import gradients, linalg, normalization, randomness, softmax
 from mspy.primitives._shapes import axis_index
 from mspy.primitives.build import constant
 from mspy.primitives.einsum import Einsum
-from mspy.primitives.mindspore import spells
+from mspy.primitives.mindspore import emit, emit_declared, spells
 from mspy.primitives.mindspore.elementwise import (
     add,
     div,
@@ -280,3 +280,27 @@ def lstm(
     op = LSTM(hidden_size=hidden_size, num_outputs=3)
     y, h, c = op.multi(x, *parts[:2], bias, None, h, c)
     return squeeze(y, 1), h, c, h, c
+
+
+def _spell_as_declared(name: str) -> None:
+    spells(name)(lambda *inputs: emit_declared(name, inputs, {}))
+
+
+for _name in "Complex", "Real", "Imag", "MatrixDeterminant", "LogMatrixDeterminant":
+    _spell_as_declared(_name)
+
+
+def _adjoint(x: Value, wanted: Term) -> Value:
+    if wanted and x.dtype.kind == "c":
+        raise UnsupportedError("mspy has no form of it for the adjoint of a complex matrix")
+    return move_axis(x, -1, -2) if wanted else x
+
+
+spells("MatrixInverse", "MatrixInverseExt")(
+    lambda x, *, adjoint=False: linalg.MatrixInverse()(_adjoint(x, adjoint))
+)
+spells("MatrixSolve")(lambda x, y, *, adjoint=False: linalg.MatrixSolve()(_adjoint(x, adjoint), y))
+spells("Cholesky")(lambda x, upper=False: _adjoint(linalg.Cholesky()(_adjoint(x, upper)), upper))
+spells("Polar")(
+    lambda length, angle: emit("Complex", [mul(length, emit(f, [angle])) for f in ("Cos", "Sin")])
+)

@@ -22,7 +22,8 @@ from mspy.primitives.shape import ExpandDims, move_axis, reshape
 
 _SAME_NAME = """
     Add Sub Mul FloorDiv Atan2 Equal NotEqual Less LessEqual Greater GreaterEqual LogicalNot
-    LogicalAnd LogicalOr LogicalXor Neg Abs Sign Floor Ceil Square ReLU Sigmoid HSwish
+    LogicalAnd LogicalOr LogicalXor Neg Abs Sign Floor Ceil Square ReLU Sigmoid HSwish Complex
+    Real Imag MatrixDeterminant
 """
 _SAME_NAME_ON_FLOATS = """
     Reciprocal Sqrt Rsqrt Exp Log Expm1 Log1p Erf Tanh Sin Cos Tan Asin ACos Atan Sinh Cosh Asinh
@@ -37,6 +38,13 @@ def _named(names: str) -> list[type[Op]]:
 
 writes(*_named(_SAME_NAME), ReluGrad)(lambda op, *inputs: call(op.display_name, *inputs))
 writes(*_named(_SAME_NAME_OLD_KIND))(lambda op, *xs: call(op.display_name, *xs, attributes={}))
+writes(*_named("Cholesky"))(lambda op, x: call("Cholesky", x, False))
+writes(*_named("MatrixInverse MatrixSolve"))(
+    lambda op, *xs: call(op.display_name, *xs, attributes={"adjoint": False})
+)
+writes(*_named("LogMatrixDeterminant"))(
+    lambda op, x: call(op.display_name, x, gives=(result_type(),) * 2)
+)
 writes(unary.Round)(lambda op, x: call("Round", x, 0))
 
 
