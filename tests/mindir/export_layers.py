@@ -173,6 +173,7 @@ def network(expressions, names, path):
     spec = importlib.util.spec_from_file_location(path.stem, path)
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
+    ms.set_seed(1)  # For the weights that an optimizer owns.
     net = module.Net()
     for name, weight in net.parameters_and_names():
         owner, _, role = name.rpartition(".")

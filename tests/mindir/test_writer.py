@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers.calls import all_calls
+from helpers.calls import Call, all_calls, floats
 from helpers.mindir import (
     DATA,
     EXPORTS,
@@ -20,6 +20,7 @@ from mspy.formats.mindir import schema, writer
 from mspy.formats.mindir.calls import RULES
 from mspy.formats.mindir.program import Program
 from mspy.passes.folding import nested_graphs
+from mspy.primitives import collectives
 from mspy.primitives.op import Op
 from mspy.support.errors import UnsupportedError
 
@@ -58,6 +59,22 @@ def test_round_trips_do_not_grow_a_graph(name, tmp_path):
         graph = mspy.simplify(reloaded(graph, tmp_path))
         sizes.append(sum(map(len, nested_graphs(graph))))
     assert sizes == sorted(sizes, reverse=True)
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        collectives.AllReduce(op="max", rank_size=2),
+        collectives.AllGather(rank_size=2),
+        collectives.ReduceScatter(rank_size=2),
+        collectives.Broadcast(root_rank=1, rank_size=2),
+    ],
+    ids=str,
+)
+def test_a_collective_stays_though_nothing_reads_it(op, tmp_path):
+    graph = Call(op, floats(4, 2)).graph()
+    graph.set_outputs(graph.inputs)
+    assert [node.op for node in reloaded(graph, tmp_path).nodes] == [op]
 
 
 def test_names_survive(tmp_path):

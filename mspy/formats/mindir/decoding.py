@@ -80,7 +80,7 @@ class Decoder:
         if kind in _SEQUENCES:
             members = map(ATTRIBUTE.decode, attribute.get("values", ()))
             return tuple(self.value(member, depth + 1) for member in members)
-        if old.startswith("type:value") and kind in DTYPES:
+        if old.startswith("type:value") and kind and kind in DTYPES:
             return DTYPES[kind]
         if (first := next(self._items(attribute), None)) is not None:
             return first
@@ -120,7 +120,7 @@ class Decoder:
                 f"the weights file `{location}` has {len(data):,} bytes, "
                 f"but the tensor `{name}` lies at {start:,} to {end:,}"
             )
-        if data[:1] != b"\x01":
+        if bytes(data[:1]) != b"\x01":
             raise damaged(f"the weights file `{location}` is encrypted or is not little-endian")
         return data[start:end]
 

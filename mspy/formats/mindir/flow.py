@@ -158,13 +158,13 @@ class Flow:
         self.overwritten = after
         targets = list(arms[0] | arms[1])
         # A trip that leaves the loop hands its state on as it came, so that can be read afterwards.
-        idle = {header: Jump(False, context.state) for header in context.headers[-1:]}
+        idle: Jumps = {header: Jump(False, context.state) for header in context.headers[-1:]}
         merger = _Merger(condition, scopes)
         merged = {}
         for target in targets:
             one, other = (
                 arm.get(target) or idle.get(target, Jump(False, Token.ABSENT)) for arm in arms
-            )  # type: ignore[arg-type]
+            )
             taken = merger.flag(one.taken, other.taken) if len(targets) > 1 else True
             merged[target] = Jump(taken, merger.merged(one.arguments, other.arguments))
         return merger.emit(merged)

@@ -26,6 +26,7 @@ from mspy.ir import (
     TensorType,
     TupleType,
     Type,
+    UnknownRank,
     Value,
     dims,
 )
@@ -86,7 +87,7 @@ class _Reader:
         self._dim_names = dim_names
         self.program, self.graph, self.written = program, Graph(program.main.name), set(written)
         self.flow = Flow(program, self._evaluate)
-        self._globals = {name: Closure(name) for name in program.functions} | {
+        self._globals: dict[str, Term] = {name: Closure(name) for name in program.functions} | {
             name: mapped(term, lambda x: x.clone() if isinstance(x, Value) else x)
             for name, term in (program.constants | program.weights).items()
         }
@@ -248,7 +249,7 @@ class _Reader:
                 for i, x in enumerate(operands)
             ]
             result = emit(name, given, attributes)
-        except UnsupportedError as error:
+        except (UnsupportedError, UnknownRank) as error:
             if attributes.get("side_effect_mem"):  # What it is given, it may write.
                 operands = mapped(operands, self._as_ref)
             result = keep_primitive(

@@ -93,6 +93,7 @@ sigmoid = _spelled("Sigmoid", activations.Sigmoid(), floating=True)
 softplus = _spelled("Softplus", activations.Softplus(), floating=True)
 silu = _spelled("SiLU", activations.Swish(), floating=True)
 
+_op: Op
 for _names, _op in {
     "Reciprocal Inv": unary.Reciprocal(),
     "Rsqrt": unary.Rsqrt(),

@@ -82,7 +82,7 @@ def strided_slice(
 ) -> Value:
     entries = list(zip(_bounds(begin), _bounds(end), _bounds(strides), strict=True))
     cuts: dict[int, tuple[Term, Term, Term]] = {}
-    dropped, added, axis = [], [], 0
+    dropped, added, axis = list[int](), list[int](), 0
     for i, (start, stop, step) in enumerate(entries):
         if ellipsis_mask >> i & 1:
             axis = x.rank - sum(~new_axis_mask >> later & 1 for later in range(i + 1, len(entries)))
@@ -251,7 +251,8 @@ def diagonal(x: Value, offset: Term = 0, dim1: Term = 0, dim2: Term = 1) -> Valu
 @spells("Diag")
 def diagonal_matrix(x: Value) -> Value:
     flat = reshape(x, -1)
-    return reshape(select(eye(*shape_of(flat) * 2, BOOL), flat, 0), shape_of(x) * 2)
+    (size,) = shape_of(flat)
+    return reshape(select(eye(size, size, BOOL), flat, 0), shape_of(x) * 2)
 
 
 def _along(vector: Value, axis: int, like: Value) -> Value:

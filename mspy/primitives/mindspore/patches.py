@@ -105,7 +105,7 @@ def unpool(
     image = ints(output_shape)[-2:] or natural
     if not all(isinstance(size, int) for size in image):
         raise UnsupportedError("the size of its result is open")
-    return _scattered(x, places, image, "none")  # type: ignore[arg-type]
+    return _scattered(x, places, image, "none")
 
 
 @spells("SpaceToBatchND")

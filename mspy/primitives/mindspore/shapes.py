@@ -76,7 +76,6 @@ def flatten_range(x: Value, start_dim: Term = 0, end_dim: Term = -1) -> Value:
 spells("Flatten")(lambda x: shape.Flatten()(x))
 spells("ViewAs")(lambda x, other: reshape(x, shape_of(other)))
 spells("ExpandDims")(lambda x, axis: shape.ExpandDims()(tensor(x), vector(axis)))
-spells("ExpandAs")(lambda x, other: broadcast_to(x, shape_of(other)))
 spells("TExt")(lambda x: shape.Transpose()(x))
 
 
@@ -108,6 +107,7 @@ def broadcast_to(x: Term, shape: Term) -> Value:
 
 
 _broadcast_to = shape.BroadcastTo()
+spells("ExpandAs")(lambda x, other: broadcast_to(x, shape_of(other)))
 
 
 @spells("Tile", "Repeat")

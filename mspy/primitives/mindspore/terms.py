@@ -207,7 +207,8 @@ def _category(dtype: DType) -> int:
 def _wider(first: DType, second: DType) -> DType:
     if _category(first) != _category(second):
         return max(first, second, key=_category)
-    return FLOAT32 if {first, second} == HALVES else np.promote_types(first, second)
+    unlike_halves = first != second and first in HALVES and second in HALVES
+    return FLOAT32 if unlike_halves else np.promote_types(first, second)
 
 
 def promoted_dtype(*terms: Term) -> DType:

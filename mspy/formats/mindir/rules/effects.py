@@ -123,7 +123,7 @@ def dropout(
     return y, tensor(mask, BOOL)
 
 
-def _collective(op: collectives.Collective, x: Any, gives: Any, **options: Any) -> Any:
+def _collective(op: collectives.Collective, x: Any, gives: Any, /, **options: Any) -> Any:
     if op.stride != 1:
         raise UnsupportedError("MindIR names a group of ranks, and cannot list its members")
     options |= {"group": _WORLD, "fusion": 0} | (

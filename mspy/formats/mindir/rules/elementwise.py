@@ -8,6 +8,7 @@ import numpy as np
 
 from mspy.formats.mindir.calls import call, listed, result_type, writes
 from mspy.formats.mindir.encoding import type_id
+from mspy.formats.mindir.rules.shapes import stretched
 from mspy.ir import Value
 from mspy.ir.dtypes import BOOL, FLOAT64, FLOATS, INT32, INT64
 from mspy.primitives import activations, arithmetic, logic, reduce, unary
@@ -22,13 +23,14 @@ from mspy.primitives.shape import ExpandDims, move_axis, reshape
 
 _SAME_NAME = """
     Add Sub Mul FloorDiv Atan2 Equal NotEqual Less LessEqual Greater GreaterEqual LogicalNot
-    LogicalAnd LogicalOr LogicalXor Neg Abs Sign Floor Ceil Square ReLU Sigmoid HSwish Complex
+    LogicalAnd LogicalOr LogicalXor Neg Abs Sign Floor Ceil Square ReLU Sigmoid HSwish
     Real Imag MatrixDeterminant
 """
 _SAME_NAME_ON_FLOATS = """
     Reciprocal Sqrt Rsqrt Exp Log Expm1 Log1p Erf Tanh Sin Cos Tan Asin ACos Atan Sinh Cosh Asinh
     Acosh Atanh
 """
+_PLAIN = {"adjoint": False}
 _SAME_NAME_OLD_KIND = "IsNan Invert BitwiseAnd BitwiseOr BitwiseXor Softplus Softsign Mish"
 
 
@@ -39,9 +41,7 @@ def _named(names: str) -> list[type[Op]]:
 writes(*_named(_SAME_NAME), ReluGrad)(lambda op, *inputs: call(op.display_name, *inputs))
 writes(*_named(_SAME_NAME_OLD_KIND))(lambda op, *xs: call(op.display_name, *xs, attributes={}))
 writes(*_named("Cholesky"))(lambda op, x: call("Cholesky", x, False))
-writes(*_named("MatrixInverse MatrixSolve"))(
-    lambda op, *xs: call(op.display_name, *xs, attributes={"adjoint": False})
-)
+writes(*_named("MatrixInverse"))(lambda op, x: call("MatrixInverse", x, attributes=_PLAIN))
 writes(*_named("LogMatrixDeterminant"))(
     lambda op, x: call(op.display_name, x, gives=(result_type(),) * 2)
 )
@@ -53,6 +53,17 @@ def analytic(op: Op, x: Value) -> Any:
     if x.dtype.kind in "iu":
         return tensor(op(tensor(x, FLOAT64)), x.dtype)
     return call(op.display_name, x)
+
+
+@writes(*_named("Complex"))
+def from_parts(op: Op, *parts: Value) -> Any:
+    return call("Complex", *(stretched(x, result_type().shape) for x in parts))
+
+
+@writes(*_named("MatrixSolve"))
+def solve(op: Op, *sides: Value) -> Any:
+    stacks = (stretched(x, (*result_type().shape[:-2], *x.shape[-2:])) for x in sides)
+    return call("MatrixSolve", *stacks, attributes=_PLAIN)
 
 
 @writes(Cast)

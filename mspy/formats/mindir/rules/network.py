@@ -313,7 +313,11 @@ def unit_length(op: normalization.LpNorm, x: Value) -> Value:
 def lrn(op: normalization.LRN, x: Value) -> Any:
     if x.rank != 4 or op.size % 2 == 0:
         return None
-    options = {"depth_radius": op.size // 2, "alpha": op.alpha / op.size, "beta": float(op.beta)}
+    options: dict[str, Any] = {
+        "depth_radius": op.size // 2,
+        "alpha": op.alpha / op.size,
+        "beta": float(op.beta),
+    }
     options |= {"bias": float(op.bias), "norm_region": "ACROSS_CHANNELS"}
     return call("LRN", x, attributes=options)
 
@@ -349,14 +353,11 @@ def _mixed(op: Resize, x: Value, settings: Sequence[Value | None]) -> Any:
         return None
     # An open dim that stays as it is may as well be 1.
     sizes = [dim if isinstance(dim, int) else 1 for dim in x.shape]
-    known = [s and s.tensor.items for s in settings]
-    if any(s is not None and items is None for s, items in zip(settings, known, strict=True)):
+    if any(s is not None and s.tensor.items is None for s in settings):
         return None
     arrays = [
-        None
-        if items is None
-        else np.array([1 if isinstance(n, Expr) else n for n in items], s.dtype)
-        for s, items in zip(settings, known, strict=True)
+        s and np.array([1 if isinstance(n, Expr) else n for n in s.tensor.items or ()], s.dtype)
+        for s in settings
     ]
     for stretch in op.stretches(sizes, *arrays):
         places, weights = op.taps(stretch)

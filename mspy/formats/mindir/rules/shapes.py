@@ -109,6 +109,7 @@ def split(op: slicing.Split, x: Value, given: Value | None = None) -> Any:
     sizes = [kind.shape[op.axis] for kind in kinds]
     if len(set(sizes)) == 1 and len(kinds) > 1 and isinstance(sizes[0], int):
         return call("Split", x, op.axis, len(kinds), gives=kinds)
+    ends: list[Any]
     if given is not None and not all(map(dims.is_known, sizes)):
         ends = list(accumulate(listed(given), _sum, initial=0))
     else:
@@ -169,12 +170,10 @@ def pad(
     widths: list[Any] = op.widths(x.rank, given, axes and ints(axes))
     changed = [axis for axis, width in enumerate(widths) if width != (0, 0)]
     if any(isinstance(n, int) and n < 0 for n in given):
-        crops = {
-            axis: (-min(head, 0), min(tail, 0) or _FAR)
-            for axis, (head, tail) in enumerate(op.widths(x.rank, ints(pads), axes and ints(axes)))
-        }
+        if not all(isinstance(n, int) for n in given):
+            raise UnsupportedError("it crops, and some of its widths are computed")
         for axis in changed:
-            x = slice_axis(x, axis, *crops[axis])
+            x = slice_axis(x, axis, -min(widths[axis][0], 0), min(widths[axis][1], 0) or _FAR)
         return op(x, [max(width[side], 0) for side in (0, 1) for width in widths], value)
     if not changed:
         return x
@@ -198,9 +197,10 @@ def pad(
         options = {"mode": op.mode.replace("wrap", "circular"), "paddings_contiguous": True}
         return call("PadV3", x, from_last, None, attributes=options)
     for axis in changed:
-        if not all(isinstance(n, int) for n in (x.shape[axis], *widths[axis])):
+        size: Any = x.shape[axis]
+        if not all(isinstance(n, int) for n in (size, *widths[axis])):
             raise UnsupportedError(f"MindSpore cannot pad this open dim in mode `{op.mode}`")
-        places = np.pad(np.arange(x.shape[axis]), widths[axis], op.mode)  # type: ignore[call-overload]
+        places = np.pad(np.arange(size), widths[axis], op.mode)  # type: ignore[call-overload]
         x = indexing.Gather(axis=axis)(x, places)
     return x
 
