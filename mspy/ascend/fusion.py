@@ -41,14 +41,14 @@ class _Group:
 
     def __init__(self, op: Op) -> None:
         self.ops = [op]
-        self.head = None if op.kind in kinds.ELEMENTWISE else op
+        self.head = None if op.kind in kinds.FUSABLE else op
         self.results = {op.output}  # The values that further members may read.
         self.open = True
 
     def accepts(self, op: Op) -> bool:
         """Whether the operator would work on the tiles that the group has in hand."""
         last = self.ops[-1].output
-        tile = op.output if op.kind in kinds.ELEMENTWISE else op.inputs[0]
+        tile = op.output if op.kind in kinds.FUSABLE else op.inputs[0]
         if not self.open or (tile.shape, tile.format) != (last.shape, last.format):
             return False
         own = {member.output for member in self.ops}
@@ -73,7 +73,7 @@ def fuse(graph: DeviceGraph, chip: Chip, enabled: bool = True) -> list[Launch]:
             groups[source] for x in op.inputs if (source := producers.get(x.storage)) in groups
         )
         group = None
-        if op.kind in kinds.ELEMENTWISE or op.kind in kinds.REDUCTIONS:
+        if op.kind in kinds.FUSABLE or op.kind in kinds.REDUCTIONS:
             group = _join(op, [other for other in feeding if other.accepts(op)], chip)
         elif op.kind in kinds.CUBE:
             group = _Group(op)

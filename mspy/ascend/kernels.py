@@ -10,7 +10,7 @@ from mspy.tbe import ProgramKernel, program_kernel
 
 # On a device, a trial compilation tells a kernel's class. These differ from their records'.
 _PATTERNS: Final = {
-    **dict.fromkeys(kinds.ELEMENTWISE, "ElemWise"),
+    **dict.fromkeys(kinds.FUSABLE, "ElemWise"),
     **dict.fromkeys(kinds.REDUCTIONS, "CommReduce"),
     "MatMul": "Matmul",
     "BatchMatMul": "BatchMatmul",

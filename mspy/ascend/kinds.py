@@ -16,6 +16,8 @@ REDUCTIONS: Final = frozenset(
 )
 
 ELEMENTWISE: Final = frozenset(str(record["op_name"]) for record in ELEMENTWISE_RECORDS)
+# BNInfer has its own rows and dtypes, but it too makes each element from one.
+FUSABLE: Final = ELEMENTWISE | {"BNInfer"}
 PREDICATES: Final = frozenset(
     {"Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual", "IsNan"}
 )

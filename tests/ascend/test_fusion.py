@@ -56,6 +56,23 @@ def test_a_reduction_takes_in_both_its_sides():
     assert fused(graph_of(rms, x=(5, 33))) == ["Cast+Mul+ReduceMean+Add+Sqrt+Cast"]
 
 
+@pytest.mark.parametrize("shape", [(2, 20, 5, 7), (1, 3, 64, 96)])
+def test_a_batch_norm_that_no_filter_can_take_in_fuses_like_an_elementwise_operator(shape):
+    def normed(x):
+        vectors = (0.5 + abs(weight(x.shape[1], seed=seed)) for seed in range(4))
+        return op("ReLU", op("BatchNorm", x, *vectors))
+
+    def dense_block(x):
+        y = normed(op("Tanh", op("Conv", x, weight(12, shape[1], 1, 1))))
+        y = op("Concat", y, op("Conv", y, weight(5, 12, 1, 1)), axis=1)
+        y = op("MaxPool", normed(y), kernel_shape=(2, 2))
+        return op("GlobalAvgPool", normed(y))
+
+    launches = fused(graph_of(dense_block, x=shape))
+    assert launches[0] == "Conv2D+Tanh+BNInfer+ReLU"
+    assert launches.count("BNInfer+ReLU") == 2
+
+
 def test_a_group_never_waits_for_its_own_result():
     def around(x):
         y = op("Tanh", x)
