@@ -8,12 +8,13 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from mspy import loops
+from mspy.frontend.blocking import block_elementwise
 from mspy.frontend.recording import Trace, active_trace, as_array, same_bits, tensor
 from mspy.frontend.state import assign
 from mspy.frontend.tracer import Parameter, ParameterSlice, Tracer, UnknownValue
 from mspy.frontend.tracing import argument_paths, finish
 from mspy.frontend.trees import LEAF, Tree, flatten, leaves_like
-from mspy.ir import Dim, Expr, Graph, TensorType, Value, dims, run_graph, symbol
+from mspy.ir import Dim, Expr, Graph, Node, TensorType, Value, dims, run_graph, symbol
 from mspy.passes.inference import typed
 from mspy.passes.interpreter import owned
 from mspy.primitives.batching import Batched
@@ -154,10 +155,12 @@ class _Recorded(NamedTuple):
     graph: Graph
     nesting: Tree
     constants: dict[Value, Any]
+    nodes: list[Node]
+    memory: int
 
-    def run(self, arrays: list[Any]) -> Any:
-        with np.errstate(all="ignore"), loops.RecycledMemory(memory_bytes()):
-            results = run_graph(self.graph, arrays, constants=self.constants)
+    def run(self, arrays: Sequence[Any]) -> Any:
+        with np.errstate(all="ignore"), loops.RecycledMemory(self.memory):
+            results = run_graph(self.graph, arrays, self.nodes, None, self.constants)
         return self.nesting.build(owned(results, [*arrays, *self.constants.values()]))
 
 
@@ -172,11 +175,15 @@ class _Mapped:
         return self if instance is None else functools.partial(self, instance)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        leaves, tree = flatten((args, kwargs))
         if (outer := active_trace()) is not None:
-            return self.stage(outer, leaves, tree)
-        leaves = [as_array(x) if hasattr(x, "__array_interface__") else x for x in leaves]
-        signature = (tree, *map(_signature, leaves))
+            return self.stage(outer, *flatten((args, kwargs)))
+        plain = not kwargs and all(type(x) is np.ndarray and x.dtype.isnative for x in args)
+        signature: Any = plain and tuple([(x.dtype, x.shape) for x in args])
+        if plain and (entry := self.graphs.get(signature)):  # The usual call needs no tree.
+            return entry.run(args)
+        leaves, tree = flatten((args, kwargs))
+        leaves = [as_array(x) if hasattr(type(x), "__array_interface__") else x for x in leaves]
+        signature = signature if plain else (tree, *map(_signature, leaves))
         traced = list(map(_is_array, leaves))
         if (entry := self.graphs.get(signature)) is None:
             try:
@@ -202,10 +209,11 @@ class _Mapped:
             results, nesting = flatten(self.stage(trace, given, tree))
         finish(graph, list(map(trace.lift, results)), map(str, range(len(results))))
         prune(graph)
+        block_elementwise(graph)
         # Arrays that the function closes over are read in place, unless it changed them itself.
         live = {id(copy): x for x, copy in trace.snapshots.values() if same_bits(x, copy)}
         constants = {x: live.get(id(x.constant), x.constant) for x in graph.constants}
-        return _Recorded(graph, nesting, constants)
+        return _Recorded(graph, nesting, constants, graph.nodes, memory_bytes())
 
     def axes(self, tree: Tree) -> list[Any]:
         positional, keywords = tree.children

@@ -340,3 +340,19 @@ def test_collectives_between_two_ranks(op):
 
     expected = np.stack([on_both(graph, xs[..., n]) for n in range(3)], 1)
     laws.assert_same([on_both(mspy.vmap(graph, -1), xs)], [expected])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_elementwise_runs_in_blocks_give_numpys_bits(seed):
+    """Enough rows for several blocks, with values that are read twice or leave their run."""
+    ufuncs = [np.add, np.subtract, np.multiply, np.tanh, np.negative, np.sin, np.maximum]
+
+    def fn(x, column, row):
+        rng, values = np.random.default_rng(seed), [np.float32(0.5), row, column, x]
+        for ufunc in rng.choice(ufuncs, 16):
+            picks = rng.integers(-4, 0, ufunc.nin) * rng.choice([1, 1, 1, -1], ufunc.nin)
+            values.append(ufunc(*(values[at % len(values)] for at in picks)))
+        return [y + x for y in (values[-1], values[-2], values[12])]
+
+    arrays = normal(75, 1000), normal(75, 1), normal(1000)
+    laws.assert_same(mspy.vmap(fn, (0, 0, None))(*arrays), fn(*arrays), 0)
