@@ -81,12 +81,11 @@ def measure(contender, case):
     fn, shapes, axes = CASES[case]
     rng = np.random.default_rng(0)
     arrays = [rng.standard_normal(shape, np.float32) / 16 for shape in shapes]
-    expected = fn(np, *arrays)
     call = CONTENDERS[contender](fn, axes, arrays)
     started = time.perf_counter()
     result = call()
     first = time.perf_counter() - started
-    np.testing.assert_allclose(result, expected, rtol=1e-3, atol=1e-4)
+    np.testing.assert_allclose(result, fn(np, *arrays), rtol=1e-3, atol=1e-4)
     rounds = 5 if contender == "MindSpore" else 100
     if contender == "mspy":
         return [

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from mspy import loops
-from mspy.frontend.blocking import block_elementwise
+from mspy.frontend import eager
 from mspy.frontend.recording import Trace, active_trace, as_array, same_bits, tensor
 from mspy.frontend.state import assign
 from mspy.frontend.tracer import Parameter, ParameterSlice, Tracer, UnknownValue
@@ -209,7 +209,7 @@ class _Mapped:
             results, nesting = flatten(self.stage(trace, given, tree))
         finish(graph, list(map(trace.lift, results)), map(str, range(len(results))))
         prune(graph)
-        block_elementwise(graph)
+        eager.prepare(graph)
         # Arrays that the function closes over are read in place, unless it changed them itself.
         live = {id(copy): x for x, copy in trace.snapshots.values() if same_bits(x, copy)}
         constants = {x: live.get(id(x.constant), x.constant) for x in graph.constants}

@@ -1,6 +1,8 @@
-"""For mapped calls on arrays: runs of elementwise nodes go through the rows a block at a time.
+"""Kernels for mapped calls on arrays, which run amid the caller's NumPy code.
 
-What lies between two nodes then stays in cache, and the arithmetic is NumPy's own.
+Runs of elementwise nodes go through the rows a block at a time, so that what lies between two of
+them stays in cache. Products by shared weights go to NumPy's BLAS, whose threads keep spinning
+after the caller's own products and would hold mspy's back.
 """
 
 import math
@@ -13,6 +15,8 @@ from mspy.ir.dtypes import FLOAT32, FLOAT64
 from mspy.primitives import arithmetic as ar
 from mspy.primitives import unary as un
 from mspy.primitives.op import Op
+from mspy.primitives.products import MatMul, blas_operand
+from mspy.primitives.shape import reshape_array
 
 _BLOCK_BYTES = 1 << 17  # A few of these fit a level 2 cache.
 # Maximum and Minimum are left out: mspy's loops are the quicker ones there.
@@ -64,6 +68,27 @@ class Blocked(Op, family=True):
         return result
 
 
+class BlasMatMul(MatMul, family=True):
+    """By a matrix or a vector."""
+
+    def kernel(self, a: Array, b: Array) -> Array:
+        a = a.mT if self.transpose_a and a.ndim > 1 else a
+        b = b.T if self.transpose_b else b
+        rows = reshape_array(a, (math.prod(a.shape[:-1]), a.shape[-1]))
+        y: Array = blas_operand(rows) @ blas_operand(b)
+        return y.reshape(a.shape[:-1] + b.shape[1:])
+
+
+def prepare(graph: Graph) -> None:
+    """Edit the graph so that it is quicker to run, and fit for nothing else."""
+    _block_elementwise(graph)
+    for node in graph.nodes:
+        if type(node.op) is MatMul and node.op.dst_type is None:
+            b = node.inputs[1] and node.inputs[1].type
+            if isinstance(b, TensorType) and b.dtype == FLOAT32 and b.ranked and b.rank <= 2:
+                node.set_op(BlasMatMul(**node.op.attributes))
+
+
 def _can_block(node: Node) -> bool:
     ufunc, kind = _UFUNCS.get(type(node.op)), node.output.type
     if ufunc is None or len(node.inputs) != ufunc.nin or not isinstance(kind, TensorType):
@@ -72,8 +97,7 @@ def _can_block(node: Node) -> bool:
     return alike and kind.dtype in (FLOAT32, FLOAT64) and kind.is_static and kind.size not in (0, 1)
 
 
-def block_elementwise(graph: Graph) -> None:
-    """Edit the graph so that it is quicker to run, and fit for nothing else."""
+def _block_elementwise(graph: Graph) -> None:
     runs: dict[Node, list[Node]] = {}  # Each run's nodes from last to first, by any of them.
     for node in filter(_can_block, reversed(graph.nodes)):
         users = node.output.users
