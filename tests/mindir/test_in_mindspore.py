@@ -68,7 +68,7 @@ def test_simplified_exports(batch, monkeypatch):
 
 
 def test_random_stateful_programs(batch):
-    for seed in range(20):
+    for seed in range(40):
         graph, inputs, expected = random_case(seed)
         mspy.save(mspy.simplify(graph) if seed % 2 else graph, batch.path(seed, inputs, expected))
     batch.check()

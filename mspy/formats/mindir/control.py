@@ -28,6 +28,7 @@ def _add_nodes(function: Function, nodes: Iterable[Node]) -> None:
         if not isinstance(node.op, If | Loop):
             function.add(node)
             continue
+        function.finish_reads()
         needs = _needs(function, node)
         if isinstance(node.op, If):
             result = _branch(function, node, node.op, needs)
@@ -37,6 +38,7 @@ def _add_nodes(function: Function, nodes: Iterable[Node]) -> None:
             if isinstance(key, Token):
                 function.ordered(key, result)
         function.unpack(node, result)
+    function.finish_reads()
 
 
 def _needs(function: Function, node: Node) -> Needs:

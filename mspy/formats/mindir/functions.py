@@ -92,6 +92,7 @@ class Function:
         self._inputs: list[bytes] = []
         self._nodes: list[bytes] = []
         self._constants: dict[bytes, Name] = {}
+        self._reads: list[Name] = []
         self.names: dict[Value, Name] = {}
         self.passed: Needs = {}
         self._given: Needs = {}
@@ -172,8 +173,14 @@ class Function:
     def compute(self, name: str, *operands: Term, kind: Type) -> Name:
         return self.apply(name, operands, kind, OPTIONS_AS_INPUTS)
 
-    def ordered(self, monad: Token, result: Name) -> None:
-        self.passed[monad] = self.apply("UpdateState", [monad, result], MonadType(monad.name))
+    def ordered(self, monad: Token, *results: Name) -> None:
+        self.passed[monad] = self.apply("UpdateState", [monad, *results], MonadType(monad.name))
+
+    def finish_reads(self) -> None:
+        """Have whatever comes next wait for the copies of parameters that were taken so far."""
+        if self._reads:
+            self.ordered(Token.U, *self._reads)
+            self._reads.clear()
 
     def as_tensor(self, name: Name) -> Name:
         if not isinstance(name.kind, ScalarType):
@@ -224,7 +231,9 @@ class Function:
                 self.names[node.output] = self._constant(Token[kind], node.output.type)
 
     def _primitive(self, node: Node, op: PrimitiveCall) -> None:
-        form = op.form
+        form, is_read = op.form, op.form.name == "TensorMove"
+        if form.monad is Token.U and not is_read:
+            self.finish_reads()
 
         def given(term: Term) -> Term:
             if not isinstance(term, Input):
@@ -242,7 +251,9 @@ class Function:
         result = self.apply(
             form.name, mapped(form.operands, given), kind, form.prim_type, attributes
         )
-        if form.monad is not None:
+        if is_read:
+            self._reads.append(result)
+        elif form.monad is not None:
             self.ordered(form.monad, result)
         if isinstance(form.gives, tuple):
             self.unpack(node, result)

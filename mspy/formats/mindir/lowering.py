@@ -4,7 +4,7 @@ from typing import Any
 
 from mspy.formats.mindir.calls import RULES, PrimitiveCall, Site
 from mspy.formats.mindir.rules import effects, elementwise, network, shapes  # noqa: F401
-from mspy.ir import Graph, Node, TensorType, UnknownRank, Value
+from mspy.ir import Graph, Node, Operator, TensorType, UnknownRank, Value
 from mspy.passes.rewriting import working_copy
 from mspy.primitives.build import Builder
 from mspy.primitives.control import Call, If, Loop
@@ -20,6 +20,14 @@ _MOST_STEPS = 10_000  # Nodes that one operator may turn into.
 
 def lowered(graph: Graph) -> Graph:
     graph = working_copy(graph)
+    refs: dict[Operator, Value] = {}
+    for node in graph.nodes:  # So that a ref's users are all that can touch its parameter.
+        if (
+            isinstance(node.op, Parameter)
+            and refs.setdefault(node.op, node.output) is not node.output
+        ):
+            node.output.replace_uses(refs[node.op])
+            graph.remove(node)
     with Builder(graph):  # A run gives what a returned parameter holds at the end.
         graph.set_outputs([loaded(value) for value in graph.outputs], graph.output_names)
     _lower(graph)

@@ -33,6 +33,15 @@ def load(op: state.Load, x: Value, monad: Value | None = None) -> Any:
     if not isinstance(x.type, RefType):
         return x
     shared = call("Load", x, Token.U, attributes={})
+    # Nodes are written in order, so the users that are not yet primitives are the later ones.
+    ahead = (user.op for user in x.users if not isinstance(user.op, PrimitiveCall))
+    is_final = x.producer and isinstance(x.producer.op, state.Parameter)
+    if (
+        is_final
+        and all(isinstance(op, state.Load) for op in ahead)
+        and not site().before.output.is_output
+    ):
+        return shared
     return call("TensorMove", shared, monad=Token.U, attributes={})
 
 
