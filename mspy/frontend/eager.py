@@ -19,9 +19,10 @@ from mspy.primitives.products import MatMul, blas_operand
 from mspy.primitives.shape import reshape_array
 
 _BLOCK_BYTES = 1 << 17  # A few of these fit a level 2 cache.
-# Maximum and Minimum are left out: mspy's loops are the quicker ones there.
 _UFUNCS: dict[type, np.ufunc] = {
     ar.Add: np.add,
+    ar.Maximum: np.maximum,
+    ar.Minimum: np.minimum,
     ar.Mul: np.multiply,
     ar.Pow: np.power,
     ar.RealDiv: np.divide,
@@ -100,6 +101,8 @@ def _can_block(node: Node) -> bool:
 def _block_elementwise(graph: Graph) -> None:
     runs: dict[Node, list[Node]] = {}  # Each run's nodes from last to first, by any of them.
     for node in filter(_can_block, reversed(graph.nodes)):
+        if isinstance(node.op, ar.Maximum | ar.Minimum):
+            node.set_inputs([_as_row(x, node.output.shape[-1]) for x in node.inputs])
         users = node.output.users
         run = runs.get(users[0]) if users and not node.output.is_output else None
         inside = run and run[0].output.shape == node.output.shape
@@ -112,6 +115,12 @@ def _block_elementwise(graph: Graph) -> None:
             last.set_inputs(inputs)
             for node in run[1:]:
                 graph.remove(node)
+
+
+def _as_row(x: Any, length: Any) -> Any:
+    """NumPy's extremes are quicker against a row than against a scalar."""
+    widens = x.constant is not None and not x.rank and 64 <= length <= 1 << 14
+    return Value.of(np.full(length, x.constant)) if widens else x
 
 
 def _scheduled(run: list[Node]) -> tuple[Blocked, list[Value]]:
