@@ -23,7 +23,7 @@ says how to add one.
 
 | Operator | Types and values |
 |---|---|
-| Standard ONNX, such as Scan, NonMaxSuppression or DFT, and Cast to 8-bit floats, 4-bit integers or strings | From the `onnx` package, which is imported only then. Its kernels are written for clarity, and some are slow |
+| Standard ONNX, such as Scan, QLinearConv or DFT, and Cast of strings or to float8_e8m0 | From the `onnx` package, which is imported only then. Its kernels are written for clarity, and some are slow |
 | Of another ONNX domain | The node passes through `simplify` untouched, with the types that the file declares. It cannot run until you [register](tracing.md) it |
 | A MindSpore primitive under another name | Read as [MindIR](mindir.md) describes |
 
@@ -46,7 +46,7 @@ the number of ONNX's node tests that pass, with and without the `onnx` package.
 | Linear or cubic Resize of integers | Rounded to nearest, where onnxruntime may truncate |
 | Threads | Large kernels use every CPU that the process may run on; `mspy run --threads` sets fewer. No float32, half or integer result depends on the number. Products of float64 and complex numbers, and recurrent layers, use NumPy's BLAS and its threads |
 | Concurrent calls | Threads may run one graph at once, unless it assigns to parameters. A forked child may run it too |
-| Ctrl-C | Stops between nodes, and within products, convolutions, reductions and most elementwise kernels. A sort, a scatter or another kernel that is one NumPy call finishes first |
+| Ctrl-C | Stops between nodes, and within products, convolutions, reductions, sorts and elementwise loops. A single NumPy call, as in a scatter or the sort of one row, finishes first |
 | Memory | An array that would not fit in the memory that was free when the run began is an error that names the node. Up to 256 MiB of freed arrays are kept for the next run |
 
 ## The table

@@ -12,7 +12,7 @@ def test_node_tests():
     if onnx.__version__.startswith("1.24."):  # Other releases bring other cases.
         assert [name for name in failed if not node_tests.known_failure(name)] == []
         assert len(native) + len(through_onnx) >= 2201
-        assert len(native) >= 1729
+        assert len(native) >= 1821
 
 
 def test_run_node():

@@ -5,7 +5,7 @@ from cython cimport floating
 
 from mspy.loops._elementary cimport ceil, erf, exp, fabs, floor, log, log1p, rint, sqrt, tanh
 from mspy.loops._walk cimport (
-    OTHER, Kind, Task, as_array, cloned, cloned_wide, is_float, is_half, kind_of, number, walk,
+    OTHER, Kind, Task, as_array, cloned, cloned_wide, is_float, kind_of, number, walk,
 )
 
 import numpy as np
@@ -18,19 +18,18 @@ cdef enum Op:
     ABS, NEG, SIGN, SQUARE, RELU
     NOT, BITWISE_NOT
     FLOOR, CEIL, ROUND
-    SQRT, RSQRT, RECIPROCAL, EXP, LOG, TANH, ERF, SIGMOID, GELU, GELU_TANH, SOFTPLUS, SIN, COS
+    SQRT, RSQRT, RECIPROCAL, EXP, LOG, TANH, ERF, SIGMOID, GELU, GELU_TANH, SOFTPLUS
 
 cdef dict OPS = {
     "abs": ABS, "neg": NEG, "sign": SIGN, "square": SQUARE, "relu": RELU,
     "not": NOT, "bitwise_not": BITWISE_NOT, "floor": FLOOR, "ceil": CEIL, "round": ROUND,
     "sqrt": SQRT, "rsqrt": RSQRT, "reciprocal": RECIPROCAL, "exp": EXP, "log": LOG, "tanh": TANH,
     "erf": ERF, "sigmoid": SIGMOID, "gelu": GELU, "gelu_tanh": GELU_TANH, "softplus": SOFTPLUS,
-    "sin": SIN, "cos": COS,
 }
 cdef dict UFUNCS = {
     "abs": np.abs, "neg": np.negative, "sign": np.sign, "square": np.square, "round": np.rint,
     "sqrt": np.sqrt, "rsqrt": lambda x: 1 / np.sqrt(x), "reciprocal": np.reciprocal,
-    "exp": np.exp, "log": np.log, "tanh": np.tanh, "sin": np.sin, "cos": np.cos,
+    "exp": np.exp, "log": np.log, "tanh": np.tanh,
 }
 cdef object empty = np.empty
 
@@ -133,12 +132,10 @@ cdef int float_kernel(const Task* task, char** blocks, Py_ssize_t n) noexcept no
     return compute_float(task.op, <float*>blocks[0], <const float*>blocks[1], n)
 
 
-cdef object through_numpy(str name, x, Kind kind):
-    if name not in UFUNCS or x.dtype.kind not in "fc" and not is_half(kind):
+cdef object through_numpy(str name, x):
+    if name not in UFUNCS or x.dtype.kind not in "fc":
         raise TypeError(f"{name} is not defined for {x.dtype}")
     with np.errstate(all="ignore"):
-        if is_half(kind):
-            return cast(UFUNCS[name](cast(x, np.float32)), x.dtype)
         return np.asarray(UFUNCS[name](x), order="C")
 
 
@@ -149,12 +146,12 @@ def unary(str name, x):
     dtype = x.dtype
     cdef Kind kind = kind_of(dtype)
     if kind == OTHER:
-        return through_numpy(name, x, kind)
+        return through_numpy(name, x)
     if is_float(kind):
         if op == NOT or op == BITWISE_NOT:
             raise TypeError(f"{name} is not defined for {dtype}")
-        if op == SIN or op == COS or kind == FLOAT64 and op in (EXP, LOG, TANH):  # Faster there.
-            return through_numpy(name, x, kind)
+        if kind == FLOAT64 and op in (EXP, LOG, TANH):  # Faster there.
+            return through_numpy(name, x)
     elif op >= SQRT:
         return cast(unary(name, cast(x, np.float64)), dtype)
     elif op >= FLOOR:

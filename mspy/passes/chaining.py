@@ -28,10 +28,15 @@ class ChainedConv(Conv, family=True):
     low: float = -math.inf
     high: float = math.inf
 
-    def kernel(self, x: Array, weight: Array, *vectors: Any) -> Array:  # type: ignore[override]
-        if x.size:
-            return loops.convolve(x, weight, self.layout(x, weight), *vectors, self.low, self.high)
+    @property
+    def display_name(self) -> str:
+        return "Conv"
+
+    def kernel(self, x: Array, weight: Array, *vectors: Any) -> Array:
         bias, scale, shift = vectors
+        if x.size:
+            layout = self.layout(x, weight)
+            return loops.convolve(x, weight, layout, bias, scale, shift, self.low, self.high)
         y = super().kernel(x, weight, bias)
         if scale is not None:
             y = (y.swapaxes(1, -1) * scale + shift).swapaxes(1, -1)
@@ -88,7 +93,7 @@ def _chain(graph: Graph, conv: Node) -> None:
         return user.op, [x if x is None else loops.cast(x, FLOAT32) for x in settings]
 
     affine: list[Value | None] = [None, None]
-    bounds: dict[str, float] = {}
+    bounds: dict[str, Any] = {}
     if norm := take(BatchNorm):
         affine = list(map(Value.of, norm[0].affine(*norm[1])))
     if take(ReLU):

@@ -10,6 +10,7 @@ from mspy.ir import Node, TensorType
 from mspy.ir.dtypes import STRING
 from mspy.primitives.composite import Composite
 from mspy.primitives.control import Loop
+from mspy.primitives.detection import NonMaxSuppression, RoiAlign
 from mspy.primitives.einsum import Einsum
 from mspy.primitives.foreign import Foreign
 from mspy.primitives.normalization import LRN
@@ -24,7 +25,7 @@ _PER_SCRATCH_ELEMENT = 16
 _PER_FOREIGN_ELEMENT = 1 << 10  # The `onnx` package often loops in Python.
 # The values of their inputs or attributes set their work, whatever the shapes.
 _UNPREDICTABLE = (
-    "Col2Im", "DeformConv", "MaxRoiPool", "MaxUnpool", "QLinearConv", "RegexFullMatch", "RoiAlign",
+    "Col2Im", "DeformConv", "MaxRoiPool", "MaxUnpool", "QLinearConv", "RegexFullMatch",
     "TfIdfVectorizer",
 )  # fmt: skip
 # Only a run tells the size of their results, but it is sure to be near that of their inputs.
@@ -55,6 +56,8 @@ def steps(node: Node) -> float:
         return _PER_SCRATCH_ELEMENT * taps * math.prod(map(max, shapes[0], shapes[-1]))
     if isinstance(op, Einsum):
         return moved + _PER_SCRATCH_ELEMENT * math.prod(sizes[:-1])
+    if isinstance(op, RoiAlign):  # The boxes' values set its work.
+        return math.inf
     if isinstance(op, LRN):
         return (moved + _PER_NODE) * op.size
     if isinstance(op, Foreign):
@@ -62,7 +65,7 @@ def steps(node: Node) -> float:
         if op.domain or op.op_type in _UNPREDICTABLE or grows:
             return math.inf
         return moved * max(moved, _PER_FOREIGN_ELEMENT)
-    return moved * moved if isinstance(op, Composite | Recurrent) else moved
+    return moved * moved if isinstance(op, Composite | Recurrent | NonMaxSuppression) else moved
 
 
 def _trips(node: Node) -> float:

@@ -6,7 +6,18 @@ import numpy as np
 
 from mspy import loops
 from mspy.ir import Array, Dim, DType, Expr, TensorType, Value, dims
-from mspy.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, NATIVE, STRING, UINT32, UINT64
+from mspy.ir.dtypes import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    INTEGERS,
+    NATIVE,
+    STRING,
+    UINT32,
+    UINT64,
+)
 from mspy.primitives.batching import Batched
 from mspy.primitives.elementwise import Elementwise
 from mspy.primitives.foreign import run_with_onnx
@@ -16,6 +27,17 @@ from mspy.primitives.sharding import Signature
 from mspy.support.errors import ModelError
 
 _HOLD_DIMS = {INT32, INT64, FLOAT32, FLOAT64}
+_POWERS_OF_TWO = "float8_e8m0fnu"
+
+
+def to_few_bits(x: Array, dtype: DType, saturate: bool) -> Array:
+    """Convert to one of ml_dtypes' types of 8 bits or fewer."""
+    if saturate:
+        import ml_dtypes
+
+        limits = ml_dtypes.iinfo(dtype) if "int" in dtype.name else ml_dtypes.finfo(dtype)
+        x = np.asarray(x.clip(float(limits.min), float(limits.max)))
+    return x.astype(dtype)
 
 
 class Cast(Elementwise, onnx="Cast"):
@@ -37,6 +59,9 @@ class Cast(Elementwise, onnx="Cast"):
             return x
         if self.to in NATIVE and x.dtype != STRING:
             return loops.cast(x if x.dtype in NATIVE else x.astype(FLOAT32), self.to)
+        if STRING not in (x.dtype, self.to) and self.to.name != _POWERS_OF_TWO:
+            wide = loops.cast(x, INT64 if x.dtype in INTEGERS else FLOAT64)
+            return to_few_bits(wide, self.to, self.saturate and self.to.name.startswith("float8"))
         attributes = self.settings | {"to": code_of(self.to)}
         return np.asarray(run_with_onnx("Cast", attributes, [x])[0])
 

@@ -89,7 +89,7 @@ class Einsum(Composite, onnx=Onnx("Einsum", 12)):
         (y,) = Composite.kernel(Einsum(equation=f"{','.join(terms)}->{output}"), *arrays)
         return (narrowed(y, operands[0].dtype),)
 
-    def batch(self, *operands: Batched) -> Batched:
+    def batch(self, *operands: Any) -> tuple[Batched]:
         inputs, output = self.labels([x.rank for x in operands])
         new = next((c for c in string.ascii_letters if c not in "".join(inputs)), None)
         if new is None:
@@ -99,7 +99,7 @@ class Einsum(Composite, onnx=Onnx("Einsum", 12)):
             for labels, x in zip(inputs, operands, strict=True)
         ]
         op = Einsum(equation=f"{','.join(terms)}->{new}{output}")
-        return Batched(op(*(x.value for x in operands)), 0)
+        return (Batched(op(*(x.value for x in operands)), 0),)
 
     def sharding(self, *operands: TensorType) -> Signature:
         inputs, output, sizes = self.sizes([x.shape for x in operands])

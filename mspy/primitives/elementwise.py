@@ -16,6 +16,7 @@ from mspy.primitives.batching import Batched
 from mspy.primitives.op import Op
 from mspy.primitives.operands import narrowed, same_dtype, widened
 from mspy.primitives.sharding import Signature
+from mspy.primitives.slabs import by_slabs
 from mspy.support.errors import ModelError
 
 NZ = "FRACTAL_NZ"
@@ -97,7 +98,7 @@ class Unary(Elementwise, family=True):
     def kernel(self, x: Array) -> Array:
         if self.loop is not None:
             return loops.unary(self.loop, x)
-        return narrowed(self.formula(widened(x)), x.dtype)
+        return by_slabs(lambda part: narrowed(self.formula(widened(part)), x.dtype), x)
 
 
 class Binary(Elementwise, family=True):

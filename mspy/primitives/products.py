@@ -56,7 +56,8 @@ def matrix_product(a: Array, b: Array) -> Array:
 def _through_numpy(a: Array, b: Array) -> Array:
     """Some rows at a time, since Ctrl-C cannot stop NumPy within a call."""
     a, b = blas_operand(a), blas_operand(b)
-    y = np.empty(matmul_shape(a.shape, b.shape), a.dtype)  # type: ignore[arg-type]
+    shape: Any = matmul_shape(a.shape, b.shape)
+    y: Array = np.empty(shape, a.dtype)
     terms = _TERMS_AT_ONCE // (32 if a.dtype in INTEGERS else 1)
     rows = terms * y.shape[-2] // max(y.size * a.shape[-1], 1) + 1
     for top in range(0, y.shape[-2], rows):

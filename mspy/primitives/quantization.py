@@ -12,7 +12,7 @@ from mspy.primitives._shapes import axis_index, matmul_shape, same_dim
 from mspy.primitives.arithmetic import Maximum, Minimum, Mul, RealDiv, Sub
 from mspy.primitives.batching import Batched, batch_size, shared
 from mspy.primitives.build import constant
-from mspy.primitives.cast import Cast
+from mspy.primitives.cast import Cast, to_few_bits
 from mspy.primitives.composite import batch_decomposed, batch_merged
 from mspy.primitives.convolution import Conv
 from mspy.primitives.logic import Equal, Select
@@ -117,12 +117,7 @@ class QuantizeLinear(Quantizing, onnx=Onnx("QuantizeLinear", 10)):
             y += self.spread(_real(zero), x)
         if dtype in NATIVE:
             return loops.cast(y, dtype)
-        if whole or self.saturate:
-            import ml_dtypes
-
-            limits = ml_dtypes.iinfo(dtype) if whole else ml_dtypes.finfo(dtype)
-            y = np.asarray(y.clip(float(limits.min), float(limits.max)))
-        return y.astype(dtype)
+        return to_few_bits(y, dtype, whole or self.saturate)
 
 
 class DequantizeLinear(Quantizing, onnx=Onnx("DequantizeLinear", 10)):

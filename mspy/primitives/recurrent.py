@@ -106,7 +106,7 @@ class Recurrent(Op, family=True):
 
     def kernel(self, *inputs: Any) -> tuple[Array, ...]:
         wide: list[Any] = [None if x is None else widened(x) for x in inputs]
-        x, w, r, bias, lengths, *first, peepholes = (*wide, *[None] * 5)[:8]
+        x, w, r, bias, lengths, *first, peepholes = wide + [None] * (8 - len(wide))
         x = x.swapaxes(0, self.layout)
         (length, batch, _), hidden, each = x.shape, r.shape[2], len(self.usual_functions)
         lengths = np.full(batch, length) if lengths is None else lengths

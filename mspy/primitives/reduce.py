@@ -27,6 +27,7 @@ from mspy.primitives.operands import (
 )
 from mspy.primitives.shape import Identity
 from mspy.primitives.sharding import Factors, Signature, factors_of
+from mspy.primitives.slabs import by_slabs
 from mspy.primitives.unary import Abs, Log, Sqrt, Square
 from mspy.support.errors import ModelError
 
@@ -221,8 +222,12 @@ class ArgReduction(Op, family=True):
         return self.output_type
 
     def kernel(self, x: Array) -> Array:
+        found = by_slabs(self._found, x, self.axis)
+        return found if self.keepdims else found.squeeze(self.axis)
+
+    def _found(self, x: Array) -> Array:
         x = np.flip(widened(x), self.axis) if self.select_last_index else widened(x)
-        found = getattr(x, self.method)(self.axis, keepdims=self.keepdims)
+        found = getattr(x, self.method)(self.axis, keepdims=True)
         found = x.shape[self.axis] - 1 - found if self.select_last_index else found
         return np.asarray(found, self.output_type)
 
@@ -267,6 +272,9 @@ class Cumulative(Op, family=True):
 
     def kernel(self, x: Array, axis: Array) -> Array:
         index = axis_index(axis.item(), x.ndim)
+        return by_slabs(lambda part: self._accumulated(part, index), x, index)
+
+    def _accumulated(self, x: Array, index: int) -> Array:
         wide = np.flip(widened(x), index) if self.reverse else widened(x)
         result = self.function.accumulate(wide, index, wide.dtype)
         if self.exclusive:
@@ -308,13 +316,16 @@ class TopK(Op, onnx=Onnx("TopK", moved=(Moved("k", 1, 10),))):
 
     def kernel(self, x: Array, k: Array) -> tuple[Array, Array]:
         self.infer(TensorType(x.dtype, x.shape), TensorType.of(k))
+        indices = by_slabs(lambda part: self._first(part, k.item()), x, self.axis)
+        return np.take_along_axis(x, indices, self.axis), indices
+
+    def _first(self, x: Array, k: int) -> Array:
         keys = np.moveaxis(widened(x), self.axis, -1)
         if self.largest:  # Reversing twice keeps ties in order, and unsigned keys need no negation.
             order = keys.shape[-1] - 1 - np.argsort(keys[..., ::-1], stable=True)[..., ::-1]
         else:
             order = np.argsort(keys, stable=True)
-        indices = np.moveaxis(order[..., : k.item()], -1, self.axis).astype(INT64)
-        return np.take_along_axis(x, indices, self.axis), indices
+        return np.asarray(np.moveaxis(order[..., :k], -1, self.axis), INT64, order="C")
 
     def batch(self, x: Batched, k: Batched) -> tuple[Batched, ...]:
         results = self.replace(axis=x.physical(self.axis)).multi(x.value, k.shared)

@@ -183,7 +183,8 @@ class StridedSliceOnnx(Movement, onnx=Onnx("Slice", moved=_SLICE_SETTINGS)):
         )
 
     def kernel(self, x: Array, *settings: Array | None) -> Array:
-        return x[_slices(x.shape, *[None if s is None else listed(s) for s in settings])]
+        index = _slices(x.shape, *[None if s is None else listed(s) for s in settings])
+        return np.asarray(x[index])
 
     def batch(
         self,

@@ -130,11 +130,11 @@ class Tanh(Analytic, onnx="Tanh"):
 
 
 class Sin(Analytic, onnx="Sin"):
-    loop = "sin"
+    function = np.sin
 
 
 class Cos(Analytic, onnx="Cos"):
-    loop = "cos"
+    function = np.cos
 
 
 class Tan(Analytic, onnx="Tan"):

@@ -75,7 +75,7 @@ def test_every_operator_has_a_rule_or_a_reason():
         for name, op in operators().items()
         if op.__module__.startswith("mspy.") and op.batch is Op.batch and op.arity[1]
     }
-    shaped_by_values = {"ConstantOfShape", "NonZero", "Range"}
+    shaped_by_values = {"ConstantOfShape", "NonMaxSuppression", "NonZero", "Range"}
     unknown, on_refs = {"Foreign", "UnknownPrimitive"}, {"GetRefKey", "MakeRef"}
     homes = (
         "mspy.primitives.environments",

@@ -113,8 +113,6 @@ UNARY = {
     "gelu": lambda x: x / 2 * (1 + erf(x / math.sqrt(2))),
     "gelu_tanh": lambda x: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))),
     "softplus": lambda x: np.logaddexp(0, x),
-    "sin": np.sin,
-    "cos": np.cos,
 }
 
 

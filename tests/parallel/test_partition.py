@@ -82,7 +82,7 @@ def test_every_operator_that_can_be_split_says_how():
         and op.__module__.startswith("mspy.")
         and op.__module__.rpartition(".")[2] not in NEVER_SPLIT_FAMILIES
     }
-    assert silent - NEVER_SPLIT == {"DynamicQuantizeLinear"}
+    assert silent - NEVER_SPLIT == {"DynamicQuantizeLinear", "NonMaxSuppression"}
 
 
 def test_dynamic_quantisation_sends_only_its_range():

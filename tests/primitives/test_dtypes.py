@@ -25,7 +25,15 @@ ORACLE_DTYPES = [
 OPEN_FOR_INTEGERS = {"Pow", "ReduceLogSumExp", "Upsample"}
 # onnxruntime gives a mean of 0, or refuses, or aborts the process.
 OPEN_WHEN_EMPTY = {"ReduceMean", "Attention", "RotaryEmbedding", "RNN", "GRU", "LSTM", "GridSample"}
-OPEN_WHEN_EMPTY |= {"LRN", "Einsum", "InstanceNorm", "GroupNorm", "ConvInteger", "MatMulInteger"}
+OPEN_WHEN_EMPTY |= {
+    "RoiAlign",
+    "LRN",
+    "Einsum",
+    "InstanceNorm",
+    "GroupNorm",
+    "ConvInteger",
+    "MatMulInteger",
+}
 
 
 def changed(call, change):

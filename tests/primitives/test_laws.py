@@ -9,8 +9,10 @@ from helpers.calls import all_calls
 
 from mspy.ir import symbol
 from mspy.primitives.collectives import Collective
+from mspy.primitives.elementwise import Unary
 from mspy.primitives.foreign import Foreign
 from mspy.primitives.randomness import Random
+from mspy.primitives.reduce import ArgReduction, Cumulative, TopK
 from mspy.primitives.registry import operators
 from mspy.primitives.serialize import graph_from_data, graph_to_data
 
@@ -73,6 +75,17 @@ def test_decomposition_equals_the_kernel(call, rng):
     actual = laws.emitted(lambda b, xs: call.op.decompose(*laws.operands(call, b, xs)), inputs)
     if actual is not None:
         laws.assert_same(actual, laws.run(call.graph(), inputs))
+
+
+SLABBED = Unary | ArgReduction | Cumulative | TopK
+
+
+@pytest.mark.parametrize("call", [c for c in CALLS if isinstance(c.op, SLABBED)], ids=str)
+def test_slabs_add_up_to_the_whole(call, rng, monkeypatch):
+    inputs, graph = call.draw(rng), call.graph()
+    expected = laws.run(graph, inputs)
+    monkeypatch.setattr("mspy.primitives.slabs._SLAB_ELEMENTS", 3)
+    laws.assert_same(laws.run(graph, inputs), expected)
 
 
 @every_call

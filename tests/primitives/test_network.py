@@ -11,6 +11,7 @@ import mspy
 from mspy.ir import symbol
 from mspy.ir.dtypes import FLOAT32, FLOATS
 from mspy.primitives.convolution import Conv
+from mspy.primitives.detection import NonMaxSuppression
 from mspy.primitives.einsum import Einsum
 from mspy.primitives.normalization import GroupNorm, LayerNorm
 from mspy.primitives.pooling import MaxPool
@@ -34,7 +35,9 @@ def test_onnxruntime_agrees(call, tmp_path):
 
 
 def is_float(call):
-    fixed = isinstance(call.op, QuantizeLinear | DynamicQuantizeLinear | Recurrent)
+    fixed = isinstance(
+        call.op, QuantizeLinear | DynamicQuantizeLinear | Recurrent | NonMaxSuppression
+    )
     return not fixed and all(data.dtype == FLOAT32 for data in call.data)
 
 

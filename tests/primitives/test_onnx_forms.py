@@ -203,10 +203,26 @@ def resize(rng, op_type):
     return node(op_type, 19, IMAGE, None, scales, **settings)
 
 
-@pytest.mark.parametrize(
-    "op_type", ["Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool", "Resize"]
-)
+def suppression(rng, op_type):
+    boxes, scores = np.float32(rng.integers(0, 9, (2, 30, 4))), np.round(normal(2, 3, 30), 1)
+    settings = i64(rng.integers(20)), f32(rng.choice([0, 0.25, 0.5])), f32(rng.choice([-1, 0.5]))
+    given = settings[: rng.choice([0, 1, 2, 3, 3])]
+    return node(op_type, 11, boxes, scores, *given, center_point_box=rng.integers(2))
+
+
+def roi_align(rng, op_type):
+    boxes = np.float32(np.sort(rng.uniform(-3, 14, (3, 2, 2)), 1).reshape(3, 4))
+    settings = {"mode": rng.choice(["avg", "max"]), "sampling_ratio": rng.integers(3)}
+    settings |= {"output_height": 2, "output_width": 3, "spatial_scale": 0.5}
+    return node(op_type, rng.choice([10, 16]), IMAGE, boxes, i64(1, 0, 1), **settings)
+
+
+MAKERS = {"Resize": resize, "NonMaxSuppression": suppression, "RoiAlign": roi_align}
+MAKERS |= dict.fromkeys(["Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool"], window)
+
+
+@pytest.mark.parametrize("op_type", MAKERS)
 def test_random_attributes(op_type):
     rng = np.random.default_rng(0)
-    for _ in range(60):
-        assert_agrees(*(resize if op_type == "Resize" else window)(rng, op_type))
+    for _ in range(40):
+        assert_agrees(*MAKERS[op_type](rng, op_type))

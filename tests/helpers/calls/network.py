@@ -7,6 +7,7 @@ from mspy.primitives import normalization as norm
 from mspy.primitives import pooling, quantization, recurrent, softmax
 from mspy.primitives.attention import Attention, RotaryEmbedding
 from mspy.primitives.convolution import Conv, ConvTranspose
+from mspy.primitives.detection import NonMaxSuppression, RoiAlign
 from mspy.primitives.einsum import Einsum
 from mspy.primitives.products import Gemm, MatMul
 from mspy.primitives.resize import Resize, Upsample
@@ -127,6 +128,8 @@ CALLS = [
         bytes_(),
         bytes_(),
     ),
+    Call(NonMaxSuppression(), floats(2, 6, 4), floats(2, 3, 6), [1], general=True),
+    Call(RoiAlign(output_width=2), IMAGE, floats(2, 4, high=7), ints(2, low=0, high=2)),
     Call(Attention(is_causal=True, softcap=2.0), HEADS, KEYS, KEYS),
     Call(Attention(q_num_heads=2, kv_num_heads=2), X, X, X, bools(4, 4)),
     Call(Attention(num_outputs=4), HEADS, KEYS, KEYS, floats(2, 1, 3, 10), KEYS, KEYS),
