@@ -33,6 +33,7 @@ RESULTS_DIFFER = 1
     help="How much one folded constant may add to the file.",
 )
 @click.option("--inline_functions", is_flag=True, help="Also replace calls by their bodies.")
+@click.option("--exact", is_flag=True, help="Leave out the rules that change how floats round.")
 @click.option("--skip", multiple=True, metavar="RULE", help="Leave out a rule. May be repeated.")
 @click.option("--verify", is_flag=True, help="Run both models, and write OUT only if they agree.")
 @click.option("--inputs", type=options.PATH, help="A .npz file to verify on.  [default: seeded]")
@@ -84,9 +85,9 @@ def _show(report: dict[str, Any], out: Path) -> None:
     if "after" in report:
         sides = report["before"], report["after"]
         before, after = (Counter(side["operators"]) for side in sides)
-        rows = [(name, f"{before[name]:,}", f"{after[name]:,}") for name in sorted(before | after)]
-        rows.append(("all nodes", *(f"{side['nodes']:,}" for side in sides)))
-        rows.append(("size", *(byte_size(side["bytes"]) for side in sides)))
+        rows = [[name, f"{before[name]:,}", f"{after[name]:,}"] for name in sorted(before | after)]
+        rows.append(["all nodes", *(f"{side['nodes']:,}" for side in sides)])
+        rows.append(["size", *(byte_size(side["bytes"]) for side in sides)])
         console.table(rows, ("", "before", "after"), right=(1, 2))
         console.say()
     for output in report.get("outputs", ()):
@@ -95,4 +96,4 @@ def _show(report: dict[str, Any], out: Path) -> None:
     if "after" in report:
         console.say(f"wrote {out}")
     else:
-        console.say(f"{out} was not written: --skip leaves out a rule that this model cannot take")
+        console.say(f"{out} was not written: with --exact, no rule changes how floats round")

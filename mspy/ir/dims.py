@@ -243,6 +243,24 @@ def minimum(first: Dim, second: Dim) -> Dim:
     return _extreme("min", _dim(first), _dim(second))
 
 
+def broadcast(first: Dim, second: Dim) -> Dim:
+    """The size that two sizes broadcast to: the larger, unless one of them is 0."""
+    # Starting from their own parts keeps a chain of broadcasts from nesting ever deeper.
+    return _broadcast_all([*_broadcast_parts(first), *_broadcast_parts(second)])
+
+
+def _broadcast_all(sizes: list[Dim]) -> Dim:
+    return reduce(maximum, sizes) * reduce(minimum, [1, *sizes])
+
+
+def _broadcast_parts(size: Dim) -> list[Dim]:
+    atoms = [atom for atoms in _terms(size) for atom in atoms]
+    if sorted(atom.kind for atom in atoms) != ["max", "min"]:
+        return [size]
+    parts = [arg for atom in atoms for arg in atom.args if arg != 1]
+    return parts if _broadcast_all(parts) == size else [size]
+
+
 def known_le(first: Dim, second: Dim) -> bool:
     """Whether `first <= second` for all values of their symbols. False may mean "cannot tell"."""
     if bounds(first)[1] <= bounds(second)[0]:

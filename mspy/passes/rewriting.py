@@ -26,15 +26,19 @@ Replacement: TypeAlias = Value | tuple[Value | None, ...] | None
 class Rule(NamedTuple):
     patterns: tuple[Pattern, ...]
     function: Callable[..., Replacement]
+    exact: bool = True
 
     @property
     def name(self) -> str:
         return self.function.__name__
 
 
-def rule(*patterns: Pattern) -> Callable[[Callable[..., Replacement]], Rule]:
-    """Declares a rule that is tried wherever one of the patterns matches."""
-    return lambda function: Rule(patterns, function)
+def rule(*patterns: Pattern, exact: bool = True) -> Callable[[Callable[..., Replacement]], Rule]:
+    """Declares a rule that is tried wherever one of the patterns matches.
+
+    One that is not `exact` may change the last bits of floats.
+    """
+    return lambda function: Rule(patterns, function, exact)
 
 
 class Rules:
@@ -51,7 +55,7 @@ class Rules:
     def rooted_at(self, kind: type[Operator]) -> list[tuple[Pattern, Callable[..., Replacement]]]:
         return [
             (pattern, function)
-            for patterns, function in self.members
+            for patterns, function, _ in self.members
             for pattern in patterns
             if issubclass(kind, pattern.kinds)
         ]

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from mspy.ir import Dim, Expr, Graph, TensorType, infer_graph
+from mspy.passes.delicate import delicate_values, sparing
 from mspy.passes.folding import FOLD_LIMIT, Folder
 from mspy.passes.inference import InputShapes
 from mspy.passes.rewriting import Rules, rewrite, working_copy
@@ -20,7 +21,10 @@ from mspy.passes.rules import (
     shapes,
     slices,
 )
-from mspy.primitives.slicing import Concat
+from mspy.primitives.cast import Cast
+from mspy.primitives.indexing import Gather
+from mspy.primitives.shape import Identity, Squeeze, Transpose
+from mspy.primitives.slicing import Concat, Split, StridedSliceOnnx
 from mspy.support.errors import UsageError, did_you_mean
 
 # Where several rules match a node the first wins, so whole functions come before their parts.
@@ -28,6 +32,8 @@ RULES = Rules(
     no_ops, control, sequences, fusions, layout, shapes, broadcasts, slices, channels, linear,
     arithmetic, commuting,
 )  # fmt: skip
+# What may stand between a cache and the Concat that extends it.
+_UNPACKING = Cast, Gather, Identity, Split, Squeeze, StridedSliceOnnx, Transpose
 
 
 def simplify(
@@ -36,13 +42,15 @@ def simplify(
     *,
     fold_limit: int = FOLD_LIMIT,
     inline_functions: bool = False,
+    exact: bool = False,
     skip: Collection[str] = (),
 ) -> Graph:
     """A typed copy with constants folded, shape arithmetic resolved and operators fused.
 
     Dims stay open unless `input_shape` fixes them. A node is folded unless its result is over
     `fold_limit` bytes larger than the constants that it replaces. An ONNX model's functions stay
-    unless `inline_functions`. `skip` names rules to leave out.
+    unless `inline_functions`. `exact` leaves out the rules that change how floats round, and `skip`
+    names others.
     """
     names = [each.name for each in RULES.members]
     for name in skip:
@@ -51,8 +59,11 @@ def simplify(
             raise UsageError(f"there is no rule `{name}`", hint=hint)
     if graph.opset is not None and not inline_functions:
         skip = [*skip, control.inline_call.name]
-    rules = Rules(*(each for each in RULES.members if each.name not in skip))
+    chosen = [each for each in RULES.members if each.name not in skip and (each.exact or not exact)]
     graph = working_copy(graph, input_shape)
+    if delicate := delicate_values(graph):
+        chosen = [each if each.exact else sparing(each, delicate) for each in chosen]
+    rules = Rules(*chosen)
     given = [value.type for value in graph.inputs]
     if lowered := _cache_lengths(graph):
         infer_graph(graph, [kind.substitute(lowered) for kind in given if kind])
@@ -79,6 +90,8 @@ def _cache_lengths(graph: Graph) -> dict[str, Dim]:
             position = user.inputs.index(value) - len(user.inputs)
             inner = [g.inputs[position] for g in user.op.subgraphs if len(g.inputs) >= -position]
             pending += [(each, kind) for each in inner]
+            if isinstance(user.op, _UNPACKING) and user.inputs[0] is value:
+                pending += [(each, each.type) for each in user.outputs]
             if isinstance(user.op, Concat) and -kind.rank <= user.op.axis < kind.rank:
                 dim = kind.shape[user.op.axis]
                 if isinstance(dim, Expr) and dim.name:

@@ -56,10 +56,7 @@ cdef object broadcast_symbolic(first, second):
     for one, other in ((first, second), (second, first)):
         if one.low > 1 or dims.maximum(one, 0) == other:
             return one
-    larger = dims.maximum(first, second)
-    if first.low >= 1 and second.low >= 1:
-        return larger
-    return larger * dims.minimum(dims.minimum(first, second), 1)  # 0 against 1 gives 0.
+    return dims.broadcast(first, second)
 
 
 cpdef tuple broadcast_pair(tuple first, tuple second):

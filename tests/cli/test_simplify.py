@@ -68,8 +68,9 @@ def test_input_shape_fixes_dims(option):
     assert [dim.dim_value for dim in y.type.tensor_type.shape.dim] == [3, 8]
 
 
-def test_a_rule_can_be_skipped():
-    assert simplify("--skip merge_scales") == 0
+@pytest.mark.parametrize("option", ["--skip merge_scales", "--exact"])
+def test_a_rule_can_be_left_out(option):
+    assert simplify(option) == 0
     assert op_types(onnx.load("out.onnx")).count("Mul") == 2
 
 

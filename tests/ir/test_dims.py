@@ -73,6 +73,13 @@ def test_a_size_is_not_negative_but_the_same_expression_elsewhere_may_be():
     assert substitute(maximum(s - 5, 0), {"s": 1}) == 0
 
 
+def test_broadcasting_sizes_that_may_be_zero_settles():
+    both = dims.broadcast(b // 2, s // 3)
+    assert dims.broadcast(both, s // 3) == dims.broadcast(b // 2, both) == both
+    for x, y in (0, 1), (1, 0), (1, 5), (4, 4):
+        assert substitute(both, {"b": 2 * x + 1, "s": 3 * y + 1}) == (x if y == 1 else y)
+
+
 def test_a_symbol_named_like_an_expression_stays_apart():
     assert symbol("s + 1") != s + 1
     assert str(2 * symbol("s + 1")) == "2*(s + 1)"

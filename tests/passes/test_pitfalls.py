@@ -88,8 +88,8 @@ def test_a_large_constant_resize_is_left_as_a_node():
     assert op_types(written(mspy.simplify(read(model)))) == ["Resize"]
 
 
-def test_a_cache_may_start_empty():
-    model = snippet(
-        "[p] past, [m] x", "z = Concat<axis = 0>(past, x)  s = Size(past)  y = Less(0, s)"
-    )
-    simplified(model, [{"past": np.ones(size, "f4"), "x": np.ones(3, "f4")} for size in (0, 2)])
+@pytest.mark.parametrize("keys", ["Identity(past)", "Gather(past, 0)"])
+def test_a_cache_may_start_empty(keys):
+    body = f"k = {keys}  z = Concat<axis = -1>(k, k)  s = Size(past)  y = Less(0, s)"
+    feeds = [{"past": np.ones((2, size), "f4")} for size in (0, 2)]
+    assert "Less" in op_types(simplified(snippet("[2,p] past", body), feeds))

@@ -3,13 +3,16 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers.onnx_snippets import snippet
-from helpers.rewritten import op_types, simplified
+from helpers.onnx_text import oracle, read
+from helpers.rewritten import feeds, op_types, simplified, written
 from helpers.rule_cases import CASES
 
+import mspy
 import mspy.passes.simplify as simplify_module
-from mspy.passes.rewriting import Rule, Rules
+from mspy.passes.rewriting import Rules
 
 NAMES = [rule.name for rule in simplify_module.RULES.members]
 
@@ -26,7 +29,7 @@ def fired(monkeypatch):
             return result
 
         function.__name__ = rule.name
-        return Rule(rule.patterns, function)
+        return rule._replace(function=function)
 
     monkeypatch.setattr(
         simplify_module, "RULES", Rules(*map(watched, simplify_module.RULES.members))
@@ -58,6 +61,31 @@ def test_rule_fires(name, case, fired):
 def test_rule_declines(name, case, fired):
     result_of(case)
     assert name not in fired
+
+
+@pytest.mark.parametrize("rule", simplify_module.RULES.members, ids=NAMES)
+def test_exact_keeps_every_bit(rule, fired):
+    case = CASES[rule.name][0]
+    model = snippet(case.inputs, case.body, case.opset, case.functions)
+    result = written(mspy.simplify(read(model), exact=True, inline_functions=True))
+    assert (rule.name in fired) == rule.exact
+    for feed in feeds(model):
+        np.testing.assert_equal(oracle(result, feed), oracle(model, feed))
+
+
+def test_what_feeds_a_running_phase_keeps_every_bit():
+    body = """a = Mul(x, 3.0)  b = Div(a, 0.007)  c = Identity(b)  phase = CumSum(c, 0)
+        d = Transpose(phase)  e = Sin(d)  f = Mul(e, 3.0)  y = Div(f, 7.0)"""
+    result = simplified(snippet("[500,2] x", body))
+    assert op_types(result) == ["Mul", "Div", "CumSum", "Transpose", "Sin", "Mul"]
+
+
+@pytest.mark.parametrize(
+    "last", ["y = QuantizeLinear(b, 0.1)", "y, s, p = DynamicQuantizeLinear(b)"]
+)
+def test_what_gets_quantised_keeps_every_bit(last):
+    result = simplified(snippet("[n,4] x", f"a = Mul(x, 3.0)  b = Div(a, 7.0)  {last}"))
+    assert op_types(result)[:2] == ["Mul", "Div"]
 
 
 def test_every_rule_has_both_kinds_of_case():

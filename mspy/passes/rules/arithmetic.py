@@ -64,19 +64,24 @@ def _combine_freely(at: Site, a: Value, b: Value) -> bool:
     return math.prod(np.broadcast_shapes(a.tensor.static_shape, b.tensor.static_shape)) in sizes
 
 
-@rule(*(outer for inner in scaling("x", "a", "inner") for outer in scaling(inner, "b")))
+@rule(
+    *(outer for inner in scaling("x", "a", "inner") for outer in scaling(inner, "b")), exact=False
+)
 def merge_scales(at: Site, x: Value, a: Value, b: Value, inner: Node) -> Replacement:
     if not _combine_freely(at, a, b):
         return None
     if a.dtype in INTEGERS and isinstance(at.op, Mul) and isinstance(inner.op, Mul):
-        return Mul()(x, at.folder.derived(at.op.kernel(a.constant, b.constant), a, b))
+        (product,) = at.op.results([a.constant, b.constant])
+        return Mul()(x, at.folder.derived(product, a, b))
     first, second = factor_of(inner, a), factor_of(at.node, b)
     if first is None or second is None:
         return None
     return Mul()(x, at.folder.derived(np.asarray(first * second, a.dtype), a, b))
 
 
-@rule(*(outer for inner in shifting("x", "a", "inner") for outer in shifting(inner, "b")))
+@rule(
+    *(outer for inner in shifting("x", "a", "inner") for outer in shifting(inner, "b")), exact=False
+)
 def merge_shifts(at: Site, x: Value, a: Value, b: Value, inner: Node) -> Replacement:
     if not (a.dtype in INTEGERS or a.dtype in WIDE_FLOATS) or not _combine_freely(at, a, b):
         return None
@@ -93,6 +98,7 @@ def merge_shifts(at: Site, x: Value, a: Value, b: Value, inner: Node) -> Replace
 @rule(
     Pattern(Mul, "x", Pattern(Reciprocal, "y"), commutes=True),
     Pattern(Mul, "x", Pattern(RealDiv, Constant(near=1), "y", name="inverse"), commutes=True),
+    exact=False,
 )
 def divide_instead_of_inverting(
     at: Site, x: Value, y: Value, inverse: Node | None = None

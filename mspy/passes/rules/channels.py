@@ -45,7 +45,8 @@ def rescaled(at: Site, layer: Node, scale: Array | None, shift: Array | None) ->
     if offset is not None:
         name = bias.name if bias else f"{weight.name or layer.name}_bias"
         bias = at.folder.derived(offset, bias or weight, name=name)
-    return op_of(layer)(x, weight, bias)
+    result: Value = op_of(layer)(x, weight, bias)
+    return result
 
 
 def _finite(array: Array, like: Value) -> Array | None:
@@ -77,6 +78,6 @@ def absorb_batch_norm(at: Site, layer: Node) -> Value | None:
         return rescaled(at, layer, scale, offset - mean * scale)
 
 
-@rule(Pattern(BatchNorm, CONVOLUTION))
+@rule(Pattern(BatchNorm, CONVOLUTION), exact=False)
 def absorb_batch_norm_into_convolution(at: Site, layer: Node) -> Replacement:
     return absorb_batch_norm(at, layer)

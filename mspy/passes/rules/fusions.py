@@ -69,17 +69,17 @@ def _fused(at: Site, op: GeLU | HSwish, x: Value) -> Value | None:
     return op(x) if fits else None
 
 
-@rule(*_gates([Pattern(Erf, argument) for argument in _ERF_ARGUMENTS]))
+@rule(*_gates([Pattern(Erf, argument) for argument in _ERF_ARGUMENTS]), exact=False)
 def fuse_gelu(at: Site, x: Value) -> Replacement:
     return _fused(at, GeLU(), x)
 
 
-@rule(*_gates([Pattern(Tanh, argument) for argument in _TANH_ARGUMENTS]))
+@rule(*_gates([Pattern(Tanh, argument) for argument in _TANH_ARGUMENTS]), exact=False)
 def fuse_tanh_gelu(at: Site, x: Value) -> Replacement:
     return _fused(at, GeLU(approximate="tanh"), x)
 
 
-@rule(_times("x", Pattern(HSigmoid, "x", name="gate")))
+@rule(_times("x", Pattern(HSigmoid, "x", name="gate")), exact=False)
 def fuse_hard_swish(at: Site, x: Value, gate: Node) -> Replacement:
     fits = math.isclose(op_of(gate).alpha, 1 / 6, rel_tol=1e-6) and op_of(gate).beta == 0.5
     return _fused(at, HSwish(), x) if fits else None
@@ -103,14 +103,15 @@ _DEVIATIONS = [
 @rule(
     *(Pattern(RealDiv, "y", Pattern(Sqrt, each)) for each in _DEVIATIONS),
     *(_times("y", Pattern(Rsqrt, each)) for each in _DEVIATIONS),
+    exact=False,
 )
 def fuse_normalization(at: Site, y: Value, power: Node, epsilon: Value) -> Replacement:
     """y over its root mean square, which is a LayerNorm if y is some x less its mean."""
     axis, small = _first_axis(power), numbers_of(epsilon)
     if axis is None or not small or not same_shape(y, at.output):
         return None
-    row = y.shape[axis:]
-    if y.dtype not in FLOATS or y.dtype == FLOAT64 or not all(isinstance(n, int) for n in row):
+    row = [dim for dim in y.shape[axis:] if isinstance(dim, int)]
+    if y.dtype not in FLOATS or y.dtype == FLOAT64 or len(row) < -axis:
         return None
     if (squared := power.inputs[0]) is None or not same_shape(squared, y):
         return None
@@ -120,9 +121,9 @@ def fuse_normalization(at: Site, y: Value, power: Node, epsilon: Value) -> Repla
         if x and mean and isinstance(mean.op, ReduceMean) and mean.inputs[0] is x:
             kind, y = (LayerNorm, x) if _first_axis(mean) == axis else (kind, y)
     op = kind(axis=axis, epsilon=small[0])
-    if not at.supports(op) or math.prod(row) > 1 << 16:  # type: ignore[arg-type]
+    if not at.supports(op) or math.prod(row) > 1 << 16:
         return None
-    return op(y, np.ones(row, y.dtype))  # type: ignore[arg-type]
+    return op(y, np.ones(row, y.dtype))
 
 
 def _as_row(at: Site, norm: Node, value: Value) -> Value | None:
@@ -138,7 +139,7 @@ def _as_row(at: Site, norm: Node, value: Value) -> Value | None:
     return reshaped(value, row) if shape == row or value.constant is not None else None
 
 
-@rule(_times(Pattern(OverLastAxes, "x", "unit", name="norm"), "scale"))
+@rule(_times(Pattern(OverLastAxes, "x", "unit", name="norm"), "scale"), exact=False)
 def absorb_scale_into_normalization(
     at: Site, x: Value, unit: Value, scale: Value, norm: Node
 ) -> Replacement:
@@ -146,7 +147,7 @@ def absorb_scale_into_normalization(
     return row and op_of(norm)(x, row)
 
 
-@rule(_plus(Pattern(LayerNorm, "x", "scale", name="norm"), "bias"))
+@rule(_plus(Pattern(LayerNorm, "x", "scale", name="norm"), "bias"), exact=False)
 def absorb_bias_into_normalization(
     at: Site, x: Value, scale: Value, bias: Value, norm: Node
 ) -> Replacement:

@@ -38,12 +38,12 @@ def _per_channel(at: Site, layer: Node, array: Array) -> Array | None:
     return np.broadcast_to(array.astype(FLOAT64).reshape(-1), channels)
 
 
-@rule(Pattern(BatchNorm, GEMM))
+@rule(Pattern(BatchNorm, GEMM), exact=False)
 def absorb_batch_norm_into_gemm(at: Site, layer: Node) -> Replacement:
     return absorb_batch_norm(at, layer)
 
 
-@rule(*shifting(CONVOLUTION, "term"), *shifting(GEMM, "term"))
+@rule(*shifting(CONVOLUTION, "term"), *shifting(GEMM, "term"), exact=False)
 def absorb_bias(at: Site, layer: Node, term: Value) -> Replacement:
     if term.dtype not in FLOATS or not (operand(layer, 2) or at.folder.owns(term)):
         return None
@@ -51,7 +51,10 @@ def absorb_bias(at: Site, layer: Node, term: Value) -> Replacement:
     return None if shift is None else rescaled(at, layer, None, shift)
 
 
-@rule(*(each for layer in (CONVOLUTION, GEMM, _PRODUCT) for each in scaling(layer, "factor")))
+@rule(
+    *(each for layer in (CONVOLUTION, GEMM, _PRODUCT) for each in scaling(layer, "factor")),
+    exact=False,
+)
 def absorb_scale(at: Site, layer: Node, factor: Value) -> Replacement:
     if operands(layer)[1].rank < 2 or (numbers := factor_of(at.node, factor)) is None:
         return None
@@ -59,7 +62,7 @@ def absorb_scale(at: Site, layer: Node, factor: Value) -> Replacement:
     return None if scale is None else rescaled(at, layer, scale, None)
 
 
-@rule(*scaling(Pattern((Reshaping, Transpose, Add), name="last"), "factor"))
+@rule(*scaling(Pattern((Reshaping, Transpose, Add), name="last"), "factor"), exact=False)
 def absorb_distant_scale(at: Site, last: Node, factor: Value) -> Replacement:
     """As attention scales its queries. Only shrinking sooner is sure to overflow nowhere."""
     if factor.tensor.size != 1 or not same_shape(last.output, at.output):
@@ -99,13 +102,16 @@ def _is_plain_product(node: Node) -> bool:
     return plain and node.output.dtype in FLOATS
 
 
-@rule(Pattern(Add, Pattern(MatMul, "a", "b", name="product"), Constant("bias"), commutes=True))
+@rule(
+    Pattern(Add, Pattern(MatMul, "a", "b", name="product"), Constant("bias"), commutes=True),
+    exact=False,
+)
 def fuse_product_and_bias(at: Site, a: Value, b: Value, bias: Value, product: Node) -> Replacement:
     fits = _is_plain_product(product) and same_shape(product.output, at.output)
     return Gemm()(a, b, bias) if fits else None
 
 
-@rule(Pattern((Gemm, MatMul), "", Pattern(Transpose, shared=True), commutes=True))
+@rule(Pattern((Gemm, MatMul), "", Pattern(Transpose, shared=True), commutes=True), exact=False)
 def absorb_transpose_into_gemm(at: Site) -> Replacement:
     # Before opset 11 a Gemm must have a bias.
     if isinstance(at.op, MatMul) and not (
@@ -121,7 +127,8 @@ def absorb_transpose_into_gemm(at: Site) -> Replacement:
 
 
 @rule(
-    Pattern(Reshaping, Pattern((Gemm, MatMul), Pattern(Reshaping, "x", shared=True), name="layer"))
+    Pattern(Reshaping, Pattern((Gemm, MatMul), Pattern(Reshaping, "x", shared=True), name="layer")),
+    exact=False,
 )
 def multiply_without_flattening(at: Site, x: Value, layer: Node) -> Replacement:
     """Reshape, Gemm and Reshape back, as exporters write a linear layer on a batch of rows."""
@@ -162,8 +169,10 @@ def _window_pads(at: Site, pad: Node, fill: float) -> tuple[int, ...] | None:
 
 @rule(Pattern(Conv, _PADDED))
 def absorb_pad_into_convolution(at: Site, x: Value, pad: Node) -> Replacement:
-    pads = _window_pads(at, pad, 0)
-    return pads and at.op.replace(pads=pads, auto_pad="NOTSET")(x, *at.node.inputs[1:])
+    if not (pads := _window_pads(at, pad, 0)):
+        return None
+    op: Conv = at.op.replace(pads=pads, auto_pad="NOTSET")
+    return op(x, *at.node.inputs[1:])
 
 
 @rule(Pattern((AvgPool, MaxPool), _PADDED))

@@ -66,9 +66,10 @@ def drop_empty_pad(at: Site, x: Value, pads: Value) -> Replacement:
 
 @rule(Pattern(Gather, "x", Constant("indices")))
 def drop_gather_of_everything(at: Site, x: Value, indices: Value) -> Replacement:
-    if indices.rank != 1 or not same_shape(x, at.output):
+    order = indices.constant
+    if order is None or order.ndim != 1 or not same_shape(x, at.output):
         return None
-    return x if np.array_equal(indices.constant, np.arange(indices.tensor.size)) else None
+    return x if np.array_equal(order, np.arange(len(order))) else None
 
 
 @rule(Pattern((Concat, Variadic, ClipByValue), "x"))

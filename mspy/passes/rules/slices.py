@@ -1,6 +1,7 @@
 """Chains of Slice, Split, Concat, Gather and Pad."""
 
 from itertools import groupby, pairwise
+from typing import Any
 
 import numpy as np
 
@@ -132,7 +133,7 @@ def merge_concats(at: Site) -> Replacement:
     joined = []
     for small, run in groupby(parts, lambda part: numbers_of(part) is not None):
         members = list(run)
-        arrays = [x.tensor.to_array() for x in members] if small and len(members) > 1 else ()
+        arrays: Any = small and len(members) > 1 and [x.tensor.to_array() for x in members]
         joined += [Value.of(np.concatenate(arrays, at.op.axis % len(shape)))] if arrays else members
     return at.op(*joined) if merged or len(joined) < len(parts) else None
 
