@@ -71,20 +71,22 @@ def wait_for_idle_threads():
 
 
 def in_turns(calls, rounds, seconds):
-    """Each call's median time. They take turns, and each turn begins with an untimed call.
+    """Each call's time: the mean over its turns of each turn's median.
 
-    A call that returns a float has timed itself.
+    A shared host's cores have a fast and a slow pace, and one median of all the calls could fall on
+    either. Each turn begins with an untimed call. A call that returns a float has timed itself.
     """
     times = [[] for _ in calls]
     for _ in range(rounds):
-        for call, taken in zip(calls, times, strict=True):
+        for call, medians in zip(calls, times, strict=True):
             wait_for_idle_threads()
             call()
-            deadline = time.perf_counter() + seconds
+            taken, deadline = [], time.perf_counter() + seconds
             while (start := time.perf_counter()) < deadline:
                 result = call()
                 taken.append(result if type(result) is float else time.perf_counter() - start)
-    return [statistics.median(taken) for taken in times]
+            medians.append(statistics.median(taken))
+    return [statistics.fmean(medians) for medians in times]
 
 
 def compiled(name, batch=1):

@@ -1,6 +1,6 @@
 #include "cube/multiply.h"
 
-enum { UNROLL = MS_DEPTH_PER_FETCH, STREAM_AHEAD = 2048 /* bytes */ };
+enum { UNROLL = MS_DEPTH_PER_FETCH, MOST_PACE = 2 * UNROLL, STREAM_AHEAD = 2048 /* bytes */ };
 
 /* Constant wherever a tile is inlined, so that each gets an inner loop of its own. */
 typedef struct {
@@ -65,12 +65,12 @@ MS_INLINE void step(variant how, int height, tile_sums sums, const float *const 
         const float *at = a[r] + k;
         const ms_part x = how.lanewise ? part_load(at + p * MS_PART_LANES) : broadcast(at);
         EACH_PANEL(c)
-        sums[r][c].part[p] = multiply_add(how.arithmetic, x, b[c].part[p], sums[r][c].part[p]);
+            sums[r][c].part[p] = multiply_add(how.arithmetic, x, b[c].part[p], sums[r][c].part[p]);
     }
 }
 
 MS_INLINE void accumulate(variant how, int height, tile_sums sums, const ms_multiplication *job,
-                          const ms_row *rows, const uintptr_t *lines) {
+                          const ms_row *rows, const uintptr_t *lines, size_t pace) {
     const float *a[MS_TILE_ROWS];
     cursor b = {job->packed, job->unpacked, job->unpacked_panel_stride};
     EACH_ROW(r) a[r] = job->staged + rows[r].a;
@@ -80,13 +80,13 @@ MS_INLINE void accumulate(variant how, int height, tile_sums sums, const ms_mult
         for (; !how.lanewise && k + UNROLL <= end; k += UNROLL) {
             /* Else the compiler keeps several counters, and spills. */
             if (MS_TILES_FETCH) __asm__("" : "+r"(k));
-            if (how.packs) {
-                EACH_PANEL(c) {
-                    const uintptr_t at = (uintptr_t)(b.unpacked + c * b.unpacked_panel_stride);
-                    ms_fetch(at + STREAM_AHEAD), ms_fetch(at + STREAM_AHEAD + MS_CACHE_LINE);
-                }
-            } else if (MS_TILES_FETCH) {
-                ms_fetch(*lines++); /* One at a time: a burst would stall the loads of A. */
+            if (MS_TILES_FETCH) {
+                ms_fetch(*lines++); /* A few at a time: a burst would stall the loads of A. */
+                if (__builtin_expect(pace > 1, 0))
+                    _Pragma("GCC unroll 1") for (size_t i = 1; i < pace; i++) ms_fetch(*lines++);
+            } else if (how.packs) {
+                const uintptr_t ahead = (uintptr_t)b.unpacked + STREAM_AHEAD;
+                ms_fetch(ahead), ms_fetch(ahead + MS_CACHE_LINE);
             }
 #pragma GCC unroll 4
             for (int i = 0; i < UNROLL; i++) step(how, height, sums, a, k + i, &b);
@@ -97,24 +97,26 @@ MS_INLINE void accumulate(variant how, int height, tile_sums sums, const ms_mult
 }
 
 MS_INLINE void tile(variant how, int height, const ms_multiplication *job, const ms_row *rows,
-                    const uintptr_t *lines) {
+                    const uintptr_t *lines, size_t pace) {
     tile_sums sums;
     const bool in_floats = how.arithmetic == MS_SMALL_INTEGERS;
     if (job->resume && !in_floats)
         EACH_ROW(r) EACH_PANEL(c)
-        sums[r][c] = ms_load(job->sums + rows[r].sums + c * job->sums_panel_stride);
+            sums[r][c] = ms_load(job->sums + rows[r].sums + c * job->sums_panel_stride);
     else
         EACH_ROW(r) EACH_PANEL(c) sums[r][c] = ms_zero();
-    accumulate(how, height, sums, job, rows, lines);
+    accumulate(how, height, sums, job, rows, lines, pace);
     __asm__("" : "+r"(job), "+r"(rows)); /* Reading these again is cheaper than keeping them. */
     float *const memory = job->sums;
     const size_t stride = job->sums_panel_stride;
     if (in_floats) {
-        EACH_ROW(r) EACH_PANEL(c) MS_EACH_PART(p)
-        sums[r][c].part[p] = (ms_part) __builtin_convertvector(sums[r][c].part[p], ms_mask);
-        if (job->resume)
-            EACH_ROW(r) EACH_PANEL(c)
-        sums[r][c] = add(how.arithmetic, sums[r][c], ms_load(memory + rows[r].sums + c * stride));
+        EACH_ROW(r) EACH_PANEL(c) MS_EACH_PART(p) {
+            sums[r][c].part[p] = (ms_part)__builtin_convertvector(sums[r][c].part[p], ms_mask);
+        }
+        if (job->resume) EACH_ROW(r) EACH_PANEL(c) {
+            const ms_vec earlier = ms_load(memory + rows[r].sums + c * stride);
+            sums[r][c] = add(how.arithmetic, sums[r][c], earlier);
+        }
     }
     if (job->bias) {
         EACH_PANEL(c) {
@@ -129,10 +131,11 @@ MS_INLINE void tile(variant how, int height, const ms_multiplication *job, const
 }
 
 MS_INLINE void tile_of(variant how, size_t height, const ms_multiplication *job, const ms_row *rows,
-                       const uintptr_t *lines) {
-#define HEIGHT(n)                                                                          \
-    case n:                                                                                \
-        if (n <= MS_TILE_ROWS && n <= MS_ROWS_FOR(how.panels)) tile(how, n, job, rows, lines); \
+                       const uintptr_t *lines, size_t pace) {
+#define HEIGHT(n)                                              \
+    case n:                                                    \
+        if (n <= MS_TILE_ROWS && n <= MS_ROWS_FOR(how.panels)) \
+            tile(how, n, job, rows, lines, pace);              \
         break
     switch (height) {
         HEIGHT(1);
@@ -148,12 +151,12 @@ MS_INLINE void tile_of(variant how, size_t height, const ms_multiplication *job,
 
 /* Each variant is a function, so that the loop over tiles takes none of its registers. */
 typedef void tile_function(size_t height, const ms_multiplication *job, const ms_row *rows,
-                           const uintptr_t *lines);
+                           const uintptr_t *lines, size_t pace);
 
-#define TILE(name, ...)                                                             \
+#define TILE(name, ...)                                                               \
     static void name(size_t height, const ms_multiplication *job, const ms_row *rows, \
-                     const uintptr_t *lines) {                                      \
-        tile_of((variant){__VA_ARGS__}, height, job, rows, lines);                  \
+                     const uintptr_t *lines, size_t pace) {                           \
+        tile_of((variant){__VA_ARGS__}, height, job, rows, lines, pace);              \
     }
 #if defined(MS_ISA_AVX512)
 #define TILES(name, ...)                                                          \
@@ -183,32 +186,35 @@ static tile_function *choose_tile(const ms_multiplication *job) {
     if (job->arithmetic == MS_WRAPPING) return packed_integers;
     if (job->arithmetic == MS_SMALL_INTEGERS) return packed_bytes[job->panels - 1];
 #if defined(MS_ISA_PORTABLE)
-    if (job->arithmetic == MS_EXACT_PRODUCTS) return job->lanewise ? lanewise_halves : packed_halves;
+    if (job->arithmetic == MS_EXACT_PRODUCTS)
+        return job->lanewise ? lanewise_halves : packed_halves;
 #endif
     return job->lanewise ? lanewise_floats : packed_floats[job->panels - 1];
 }
 
+static size_t ceil_div(size_t a, size_t b) { return b ? (a + b - 1) / b : 0; }
+
 /* Tiles differ by at most one row, as a short last tile would wait on its own sums. */
 void MS_NAME(ms_multiply)(const ms_multiplication *job) {
     tile_function *const multiply = choose_tile(job);
-    const size_t most = MS_ROWS_FOR(job->panels), count = (job->row_count + most - 1) / most;
+    const size_t count = ceil_div(job->row_count, MS_ROWS_FOR(job->panels));
     const size_t least = job->row_count / count, taller = job->row_count % count;
-    const size_t packing = job->unpacked != NULL, fetching = count - packing;
+    /* Narrow tiles that pack fetch their own stream. */
+    const size_t packing = job->unpacked != NULL, first_fetching = MS_TILES_FETCH ? 0 : packing;
+    const size_t share = ceil_div(job->upcoming_count, count - first_fetching);
+    const size_t turns = MS_TILES_FETCH && !job->lanewise ? job->depth / UNROLL : 0;
+    const size_t wanted = ceil_div(share, turns);
+    const size_t pace = wanted < 1 ? 1 : wanted < MOST_PACE ? wanted : MOST_PACE;
     /* What the tiles cannot fetch as they go is fetched between them. */
-    const size_t within = MS_TILES_FETCH && !job->lanewise ? job->depth / UNROLL : 0;
-    const size_t share = fetching ? (job->upcoming_count + fetching - 1) / fetching : 0;
-    const size_t between = share > within ? share - within : 0;
-    const uintptr_t *line = job->upcoming, *const end = line + job->upcoming_count;
+    const size_t within = pace * turns, between = share > within ? share - within : 0;
+    uintptr_t *line = job->upcoming, *const end = line + job->upcoming_count;
+    for (size_t i = 0; i < within; i++) end[i] = (uintptr_t)job;
     const ms_row *rows = job->rows;
     for (size_t i = 0; i < count; i++) {
         const size_t height = least + (i < taller);
-        if (i < packing) {
-            packing_halves[job->panels - 1](height, job, rows, NULL);
-        } else {
-            for (size_t j = 0; j < between && line < end; j++) ms_fetch(*line++);
-            multiply(height, job, rows, line);
-            line = (size_t)(end - line) > within ? line + within : end;
-        }
+        for (size_t j = 0; i >= first_fetching && j < between && line < end; j++) ms_fetch(*line++);
+        (i < packing ? packing_halves[job->panels - 1] : multiply)(height, job, rows, line, pace);
+        line = (size_t)(end - line) > within ? line + within : end;
         rows += height;
     }
 }

@@ -16,10 +16,11 @@ enum { MS_TILE_ROWS = 6, MS_TILE_PANELS = 1, MS_TILE_SUMS = 6 };
 enum { MS_TILE_ROWS = 2, MS_TILE_PANELS = 1, MS_TILE_SUMS = 2 };
 #endif
 
-#define MS_ROWS_FOR(panels) \
-    (MS_TILE_SUMS / (size_t)(panels) < MS_TILE_ROWS ? MS_TILE_SUMS / (size_t)(panels) : MS_TILE_ROWS)
+#define MS_ROWS_FOR(panels)                                                           \
+    (MS_TILE_SUMS / (size_t)(panels) < MS_TILE_ROWS ? MS_TILE_SUMS / (size_t)(panels) \
+                                                    : MS_TILE_ROWS)
 
-/* Wide tiles have issue slots to spare, and fetch a cache line for every few k. */
+/* Wide tiles have issue slots to spare, and fetch cache lines every few k. */
 enum { MS_TILES_FETCH = MS_TILE_PANELS > 1, MS_DEPTH_PER_FETCH = 4 };
 
 /* Where one pixel's window starts in staged A, and where its sums lie. In floats. */
@@ -51,9 +52,9 @@ typedef struct {
     size_t sums_panel_stride;
     bool resume;       /* from `sums`, not from zero */
     const float *bias; /* to add at the end, or NULL */
-    /* Cache lines that will be needed next, to fetch from memory meanwhile. Where tiles fetch, one
-     * harmless address follows them for every MS_DEPTH_PER_FETCH of the depth. */
-    const uintptr_t *upcoming;
+    /* Cache lines that will be needed next, to fetch from memory meanwhile. Room follows them for
+     * twice `depth` more. */
+    uintptr_t *upcoming;
     size_t upcoming_count;
 } ms_multiplication;
 

@@ -1,71 +1,10 @@
 /* A unit of work is one block of one image's pixels, by one group of panels. The block's part of A
  * is staged once, widened and with its zero border, and windows are read from there in place. B is
  * packed a chunk of one tile's panels at a time, which then stays in the first-level cache. */
-#include "cube/multiply.h"
+#include "cube/block.h"
+#include "cube/expect.h"
 #include "cube/transpose.h"
 #include "vector/tile.h"
-
-typedef struct {
-    int64_t start, size;
-} span;
-
-typedef struct {
-    size_t number; /* among the blocks of all images */
-    size_t image, a, b;
-    span y, x;
-} block;
-
-/* The head of scratch: what the rest of it holds. */
-typedef struct {
-    block block;
-    int64_t first_plane, planes;
-    int64_t listed_pass; /* whose rows are listed, or -1 */
-    size_t row_count;
-    int64_t fetched_planes; /* of those that will be staged next */
-    bool b_is_cached;
-} held;
-_Static_assert(sizeof(held) <= 128, "product.py leaves no more room");
-
-#define SCRATCH(call, at) ((void *)((char *)(call)->scratch + (at)))
-
-static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-static int64_t ceil_div(int64_t a, int64_t b) { return b == 1 ? a : (a + b - 1) / b; }
-
-/* Takes the axis's digit off `index`. */
-static span take_span(const ms_axis *axis, size_t *index) {
-    const size_t blocks = ceil_div(axis->size, axis->block);
-    const int64_t start = *index % blocks * axis->block;
-    *index /= blocks;
-    return (span){start, least(axis->block, axis->size - start)};
-}
-
-static block find_block(const ms_call *call, size_t number) {
-    const ms_product *product = call->params;
-    const ms_batch_dim *dims = call->operands[MS_BATCH_DIMS];
-    block found = {.number = number};
-    found.x = take_span(&product->x, &number);
-    found.y = take_span(&product->y, &number);
-    found.image = number;
-    for (int64_t i = 0; i < product->batch_rank; number /= dims[i++].size) {
-        found.a += number % dims[i].size * dims[i].a_stride;
-        found.b += number % dims[i].size * dims[i].b_stride;
-    }
-    return found;
-}
-
-/* The pixels to stage along an axis. Those in [first, last) exist in A, from `source` on. */
-typedef struct {
-    int64_t count, first, last, source;
-} footprint;
-
-static footprint find_footprint(const ms_axis *axis, span results) {
-    const int64_t count = (ceil_div(results.size, axis->phases) - 1) * axis->step + axis->reach;
-    const int64_t origin = results.start / axis->phases * axis->step * axis->sample - axis->pad;
-    const int64_t first = origin < 0 ? least(ceil_div(-origin, axis->sample), count) : 0;
-    const int64_t source = origin + first * axis->sample;
-    const int64_t left = source < axis->a_size ? ceil_div(axis->a_size - source, axis->sample) : 0;
-    return (footprint){count, first, least(first + left, count), source};
-}
 
 static void clear_pixels(float *row, int64_t first, int64_t last, int64_t stride) {
     for (int64_t x = first; x < last; x++) ms_store(row + x * stride, ms_zero());
@@ -108,9 +47,6 @@ static void stage(const ms_call *call, const block *where, const ms_panel *panel
     }
 }
 
-/* A row-major result wants each pixel's panels side by side. */
-static bool by_pixel(const ms_product *product) { return product->x.result_stride != 1; }
-
 static size_t list_rows(const ms_product *product, const block *where, int64_t pass, ms_row *rows) {
     const ms_axis y = product->y, x = product->x;
     const size_t pixel = by_pixel(product) ? product->group * MS_LANES : MS_LANES;
@@ -148,22 +84,25 @@ static void join_runs(const ms_segment *segments, size_t count, ms_run_of_k *run
 static void turn_tiles(const uint16_t *b, chunk part, uint16_t *to, ms_multiplication *job) {
     job->unpacked = to;
     job->unpacked_panel_stride = (job->depth + MS_LANES) * MS_LANES;
-    /* No later rows will fetch the next chunk. */
-    const bool fetches = job->row_count <= MS_ROWS_FOR(job->panels);
-    const uintptr_t *line = job->upcoming, *const end = line + (fetches ? job->upcoming_count : 0);
+    /* Under few rows, turning is much of the time in which the next chunk can be fetched. */
+    enum { TILE_LINES = 2 * MS_LANES * MS_LANES / MS_CACHE_LINE };
+    const int64_t tiles = ceil_div(job->row_count, MS_ROWS_FOR(job->panels));
+    const int64_t pace = MS_TILES_FETCH ? TILE_LINES / (tiles + 1) : tiles > 1 ? 0 : TILE_LINES;
+    uintptr_t *line = job->upcoming, *const end = line + job->upcoming_count;
     for (int64_t i = 0; i < part.count; to += part.segments[i++].depth * MS_LANES)
         for (int64_t c = 0; c < part.panel_count; c++) {
-            for (int j = 0; j < 2 * MS_LANES * MS_LANES / MS_CACHE_LINE && line < end; j++)
-                ms_fetch(*line++);
+            for (int64_t j = 0; j < pace && line < end; j++) ms_fetch(*line++);
             transpose_tile(b + part.panels[c].b + part.segments[i].b, part.segments[i].depth,
                            to + c * job->unpacked_panel_stride);
         }
+    job->upcoming = line, job->upcoming_count = end - line;
 }
 
 static void pack(const ms_call *call, size_t at, chunk part, ms_multiplication *job) {
     const ms_product *product = call->params;
     if (product->b_layout == MS_IN_PANELS) {
-        job->unpacked = (const uint16_t *)call->operands[MS_B] + at + part.panels->b + part.segments->b;
+        job->unpacked =
+            (const uint16_t *)call->operands[MS_B] + at + part.panels->b + part.segments->b;
         job->unpacked_panel_stride = part.panel_count > 1 ? part.panels[1].b - part.panels->b : 0;
     } else if (product->b_layout == MS_IN_TURNED_TILES) {
         turn_tiles((const uint16_t *)call->operands[MS_B] + at, part,
@@ -178,11 +117,6 @@ static void pack(const ms_call *call, size_t at, chunk part, ms_multiplication *
                 MS_NAME(ms_widen)(&b, at + part.panels[c].b + part.segments[i].b,
                                   part.segments[i].depth, to + c * MS_LANES, stride);
     }
-}
-
-static size_t first_result(const ms_product *product, const block *where, int64_t panel) {
-    return where->image * product->result_batch_stride + panel * product->result_panel_stride +
-           where->y.start * product->y.result_stride + where->x.start * product->x.result_stride;
 }
 
 /* Hands the sums of `count` panels to the epilogue, in the longest runs that the result has. */
@@ -203,82 +137,19 @@ static void finish(const ms_call *call, const block *where, int64_t panel, int64
                                  length, sums + (i * columns + j) * stride * MS_LANES, NULL);
 }
 
-/* Lists the chunk of B that starts at `panel` and `segment`, or at the panel's first if negative. */
-static void expect_b(const ms_call *call, size_t at, int64_t panel, int64_t segment, ms_lines *list) {
-    const ms_product *product = call->params;
-    const ms_panel *panels = (const ms_panel *)call->operands[MS_PANELS] + panel;
-    const int64_t *passes = (const int64_t *)call->operands[MS_PASSES] + panels->first_pass;
-    const ms_segment *segments = call->operands[MS_SEGMENTS];
-    if (segment < 0) segment = passes[0];
-    const int64_t last = least(segment + product->chunk, passes[product->y.phases * product->x.phases]);
-    const int64_t count = least(product->tile_panels, product->panels - panel);
-    const size_t size = ms_cube_size(product->b_type), bytes = product->b_tile_bytes;
-    const uintptr_t b = (uintptr_t)call->operands[MS_B] + at * size;
-    for (; segment < last; segment++)
-        for (int64_t c = 0; c < count; c++)
-            ms_list_lines(list, b + (panels[c].b + segments[segment].b) * size, bytes);
-}
-
-/* Lists what the epilogue of a panel will touch. */
-static void expect_results(const ms_call *call, const block *where, int64_t panel, ms_lines *list) {
-    const ms_product *product = call->params;
-    const size_t first = first_result(product, where, panel);
-    int64_t rows = where->y.size, length = where->x.size;
-    if (product->y.result_stride == length) length *= rows, rows = 1;
-    for (int64_t i = 0; i < rows; i++)
-        MS_NAME(ms_tile_lines)((const void *)(product + 1), call->operands + MS_EPILOGUE,
-                               first + i * product->y.result_stride, length, list);
-}
-
-/* Lists more of the planes of A that will be staged next, after those for `panel`. */
-static void expect_a(const ms_call *call, held *state, int64_t panel, ms_lines *list) {
-    const ms_product *product = call->params;
-    const ms_panel *panels = call->operands[MS_PANELS];
-    const ms_panel *next = panels + (product->lanewise && panel + 1 < product->panels ? panel + 1 : 0);
-    if (state->fetched_planes >= next->planes || list->next == list->end) return;
-    if (product->a_lane_stride != 1 || product->x.a_stride > MS_LANES) return;
-    const block where = next == panels ? find_block(call, state->block.number + 1) : state->block;
-    const footprint y = find_footprint(&product->y, where.y), x = find_footprint(&product->x, where.x);
-    const int64_t *planes = (const int64_t *)call->operands[MS_PLANES] + next->first_plane;
-    const size_t size = ms_cube_size(product->a_type);
-    const size_t bytes = (x.last - x.first) * product->x.sample * product->x.a_stride * size;
-    const size_t corner = where.a + y.source * product->y.a_stride + x.source * product->x.a_stride;
-    while (state->fetched_planes < next->planes && list->next < list->end) {
-        uintptr_t row = (uintptr_t)call->operands[MS_A] + (corner + planes[state->fetched_planes++]) * size;
-        for (int64_t i = y.first; i < y.last; i++, row += product->y.sample * product->y.a_stride * size)
-            ms_list_lines(list, row, bytes);
-    }
-}
-
-/* Gives `job` its list. Tiles that can fetch more than B go on to the results, and then to A. */
-static void expect(const ms_call *call, held *state, int64_t panel, bool finishes, ms_lines list,
-                   ms_multiplication *job) {
-    const ms_product *product = call->params;
-    uintptr_t *const start = SCRATCH(call, product->upcoming_at);
-    if (MS_TILES_FETCH) {
-        for (size_t c = 0; finishes && !by_pixel(product) && c < job->panels; c++)
-            expect_results(call, &state->block, panel + c, &list);
-        const int64_t each = job->depth / MS_DEPTH_PER_FETCH;
-        const int64_t spare = job->row_count / MS_ROWS_FOR(job->panels) * each - (list.next - start);
-        if (!job->lanewise) list.end = list.next + least(spare < 0 ? 0 : spare, list.end - list.next);
-        expect_a(call, state, panel, &list);
-        for (int64_t i = 0; i < each; i++) list.next[i] = (uintptr_t)start;
-    }
-    job->upcoming = start, job->upcoming_count = list.next - start;
-}
-
 static void run_unit(const ms_call *call, held *state, int64_t first_panel) {
     const ms_product *product = call->params;
     const block *where = &state->block;
     const ms_panel *panels = call->operands[MS_PANELS];
-    const int64_t *passes = (const int64_t *)call->operands[MS_PASSES] + panels[first_panel].first_pass;
+    const int64_t *passes =
+        (const int64_t *)call->operands[MS_PASSES] + panels[first_panel].first_pass;
     const ms_segment *segments = call->operands[MS_SEGMENTS];
-    const ms_matrix biases = {call->operands[MS_BIAS], product->bias_type, product->bias_count, MS_LANES, 1};
+    const ms_matrix biases = {call->operands[MS_BIAS], product->bias_type, product->bias_count,
+                              MS_LANES, 1};
     const int64_t last_panel = least(first_panel + product->group, product->panels);
     const int64_t pass_count = product->y.phases * product->x.phases;
     const int64_t tile_panels = least(product->tile_panels, MS_TILE_PANELS);
     ms_row *rows = SCRATCH(call, product->rows_at);
-    uintptr_t *const upcoming = SCRATCH(call, product->upcoming_at);
     float *sums = SCRATCH(call, product->sums_at), bias[MS_TILE_PANELS * MS_LANES];
     ms_multiplication job = {
         .arithmetic = product->arithmetic,
@@ -302,18 +173,15 @@ static void run_unit(const ms_call *call, held *state, int64_t first_panel) {
             for (int64_t panel = first_panel, next; panel < last_panel; panel = next) {
                 next = least(panel + tile_panels, last_panel);
                 job.panels = next - panel;
-                ms_lines list = {upcoming, upcoming + product->most_lines};
-                if (!state->b_is_cached) {
-                    if (next < last_panel)
-                        expect_b(call, where->b, next, first, &list);
-                    else if (!all)
-                        expect_b(call, where->b, first_panel, last, &list);
-                    else
-                        expect_b(call, where->b, next < product->panels ? next : 0, -1, &list);
-                }
-                expect(call, state, panel, all, list, &job);
-                if (job.bias) MS_NAME(ms_widen)(&biases, panel * MS_LANES, job.panels, bias, MS_LANES);
-                job.sums = sums + (product->reuses_sums ? 0 : panel - first_panel) * job.sums_panel_stride;
+                ms_position following = {next, first};
+                if (next == last_panel) following = (ms_position){first_panel, last};
+                if (next == last_panel && all)
+                    following = (ms_position){next % product->panels, -1};
+                MS_NAME(ms_expect)(call, panel, all, following, &job);
+                if (job.bias)
+                    MS_NAME(ms_widen)(&biases, panel * MS_LANES, job.panels, bias, MS_LANES);
+                job.sums =
+                    sums + (product->reuses_sums ? 0 : panel - first_panel) * job.sums_panel_stride;
                 const chunk part = {panels + panel, next - panel, segments + first, last - first};
                 pack(call, where->b, part, &job);
                 if (job.row_count) MS_NAME(ms_multiply)(&job);

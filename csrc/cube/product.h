@@ -71,7 +71,8 @@ typedef struct {
     int64_t reuses_sums;       /* each tile's panels are finished before the next ones begin */
     int64_t small_b;           /* one image's B stays in the cache from block to block */
     int64_t most_lines;        /* to list for fetching */
-    int64_t rows_at, runs_at, upcoming_at, turned_at, packed_at, sums_at, staged_at; /* in scratch */
+    int64_t rows_at, runs_at, upcoming_at, turned_at, packed_at, sums_at,
+        staged_at; /* in scratch */
 } ms_product; /* The epilogue's tile program follows. */
 
 enum {

@@ -64,7 +64,10 @@ MS_INLINE void transpose_tile(const uint16_t *from, size_t rows, uint16_t *to) {
     __m512i pairs[8], mixed[8];
     EACH(i, 8) pairs[i] = _mm512_loadu_si512(from + 2 * i * MS_LANES);
     EACH(round, 3) {
-        EACH(i, 8) mixed[i] = _mm512_permutex2var_epi32(pairs[i / 2], i % 2 ? high : low, pairs[i / 2 + 4]);
+        EACH(i, 4) {
+            mixed[2 * i] = _mm512_permutex2var_epi32(pairs[i], low, pairs[i + 4]);
+            mixed[2 * i + 1] = _mm512_permutex2var_epi32(pairs[i], high, pairs[i + 4]);
+        }
         EACH(i, 8) pairs[i] = mixed[i];
     }
     EACH(i, 8)

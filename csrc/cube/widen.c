@@ -12,7 +12,8 @@ MS_INLINE ms_part load_part(ms_cube_type type, const char *from) {
     case MS_CUBE_F16: return part_load_f16(from);
     case MS_CUBE_BF16: return part_load_bf16(from);
     case MS_CUBE_HF32: return round_to_hf32(part_load(from));
-    case MS_CUBE_I8: return __builtin_convertvector((ms_mask)(part_load_u8(from) << 24) >> 24, ms_part);
+    case MS_CUBE_I8:
+        return __builtin_convertvector((ms_mask)(part_load_u8(from) << 24) >> 24, ms_part);
     case MS_CUBE_U8: return __builtin_convertvector((ms_mask)part_load_u8(from), ms_part);
     default: return part_load(from);
     }
@@ -56,7 +57,8 @@ MS_INLINE void widen(ms_cube_type type, const ms_matrix *from, size_t at, size_t
         if (at + span < count) /* A constant count unrolls. */
             gather(size, data + at * size, lane_stride, MS_LANES, gathered);
         else if (at < count)
-            gather(size, data + at * size, lane_stride, (count - 1 - at) / lane_stride + 1, gathered);
+            gather(size, data + at * size, lane_stride, (count - 1 - at) / lane_stride + 1,
+                   gathered);
         widen_rows(type, gathered, 0, 1, to, 0);
     }
 }

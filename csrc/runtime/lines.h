@@ -13,7 +13,8 @@ typedef struct {
 
 /* Adds the lines of so many bytes, or as many as fit. */
 static inline void ms_list_lines(ms_lines *list, uintptr_t start, size_t bytes) {
-    const size_t wanted = (bytes + MS_CACHE_LINE - 1) / MS_CACHE_LINE, room = list->end - list->next;
+    const size_t wanted = (bytes + MS_CACHE_LINE - 1) / MS_CACHE_LINE,
+                 room = list->end - list->next;
     const size_t count = wanted < room ? wanted : room;
     uintptr_t *const to = list->next;
     for (size_t i = 0; i < count; i += MS_LINE_BATCH) {

@@ -44,7 +44,8 @@ uint64_t ms_nanoseconds(void) {
 }
 
 /* One turn of a wait that began at `since`; gives its length so far. A yield can cost a whole time
- * slice on a busy machine, so only a long wait yields, in case the awaited thread needs this CPU. */
+ * slice on a busy machine, so only a long wait yields, in case the awaited thread needs this CPU.
+ */
 static uint64_t relax(uint64_t since) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();

@@ -75,8 +75,12 @@ MS_INLINE ms_part part_keep(ms_mask mask, ms_part x) { return (ms_part)((ms_mask
 #define MS_SHUFFLE(type, a, b, ...) __builtin_shuffle(a, b, (type){__VA_ARGS__})
 #endif
 
-MS_INLINE ms_part part_evens(ms_part a, ms_part b) { return MS_SHUFFLE(ms_mask, a, b, MS_EVERY_OTHER(0)); }
-MS_INLINE ms_part part_odds(ms_part a, ms_part b) { return MS_SHUFFLE(ms_mask, a, b, MS_EVERY_OTHER(1)); }
+MS_INLINE ms_part part_evens(ms_part a, ms_part b) {
+    return MS_SHUFFLE(ms_mask, a, b, MS_EVERY_OTHER(0));
+}
+MS_INLINE ms_part part_odds(ms_part a, ms_part b) {
+    return MS_SHUFFLE(ms_mask, a, b, MS_EVERY_OTHER(1));
+}
 
 /* The mask of the first `count` lanes. `count` may lie outside the part. */
 MS_INLINE ms_mask part_first(int count) {
@@ -105,6 +109,15 @@ MS_INLINE ms_part part_saturate(ms_part x, float limit) {
                                  LESSER_MAGNITUDE_WITH_FIRST_SIGN);
 #else
     return part_keep(x == x, part_min(part_max(x, part_splat(-limit)), part_splat(limit)));
+#endif
+}
+
+/* The larger, or NaN where either is. */
+MS_INLINE ms_part part_max_or_nan(ms_part a, ms_part b) {
+#if defined(MS_ISA_AVX512)
+    return _mm512_mask_max_ps(a, _mm512_cmp_ps_mask(a, a, _CMP_ORD_Q), a, b);
+#else
+    return part_select(a == a, part_max(a, b), a);
 #endif
 }
 

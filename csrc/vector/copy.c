@@ -1,5 +1,6 @@
 /* Every kernel that only moves data is a list of loop nests, each of which copies items of a fixed
  * size. mspy/emulator/vector/nests.py builds them. Offsets and strides count bytes. */
+#include "runtime/lines.h"
 #include "vector/stream.h"
 
 typedef struct {
@@ -84,10 +85,20 @@ MS_INLINE bool transpose_block(int64_t item, block b) {
     if (b.column_table || b.row_table || b.column_stride.to != item || b.row_stride.from != item ||
         b.columns < side || b.end_row - b.first_row < side)
         return false;
+    /* With so many streams on both sides, the CPU's own prefetcher follows none. */
+    const bool fetches = b.columns > STRIP && b.column_stride.from > 4 * MS_CACHE_LINE;
     for (int64_t strip = 0; strip < b.columns; strip += STRIP)
         for (int64_t r = b.first_row; r < b.end_row; r += side)
             for (int64_t c = strip; c < ms_min(strip + STRIP, b.columns); c += side) {
                 int64_t row = ms_min(r, b.end_row - side), column = ms_min(c, b.columns - side);
+                const int64_t turn = (r - b.first_row) / side % 4, across = (c - strip) / side % 4;
+                for (int64_t i = 0; fetches && i < side; i += 4) {
+                    ms_fetch((uintptr_t)b.from +
+                             (column + i + turn + 2 * STRIP) * b.column_stride.from +
+                             (b.end_row - 1) * item);
+                    ms_fetch((uintptr_t)b.to + (row + i + across) * b.row_stride.to +
+                             (column + 2 * STRIP) * item);
+                }
                 transpose_square(
                     item, b.to + row * b.row_stride.to + column * item, b.row_stride.to,
                     b.from + column * b.column_stride.from + row * item, b.column_stride.from);

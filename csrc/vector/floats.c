@@ -32,7 +32,7 @@ void MS_NAME(ms_apply_float)(int opcode, size_t n, float *y, const float *first,
         SHORT(MS_SUB, a - B)
         SHORT(MS_MUL, a * B)
         SHORT(MS_DIV, a / B)
-        SHORT(MS_MAX, part_select(a == a, part_max(a, B), a))
+        SHORT(MS_MAX, part_max_or_nan(a, B))
         SHORT(MS_MIN, part_select(a == a, part_min(a, B), a))
         SHORT(MS_FMA, part_fma(a, B, C))
         SHORT(MS_SELECT, part_select(a != 0.0f, B, C))

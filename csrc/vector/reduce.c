@@ -24,7 +24,7 @@ MS_INLINE float combine_floats(int kind, float a, float b) {
 MS_INLINE ms_part combine_parts(int kind, ms_part a, ms_part b) {
     if (kind == MS_SUM) return a + b;
     if (kind == MS_PRODUCT) return a * b;
-    return part_select(a == a, kind == MS_LARGEST ? part_max(a, b) : part_min(a, b), a);
+    return kind == MS_LARGEST ? part_max_or_nan(a, b) : part_select(a == a, part_min(a, b), a);
 }
 
 MS_INLINE int64_t combine_integers(int kind, int64_t a, int64_t b) {
@@ -39,7 +39,8 @@ MS_INLINE void pair_floats(int kind, float *values, size_t pairs, size_t span) {
     if (span == 1) {
         size_t i = 0;
         for (; i + MS_PART_LANES <= pairs; i += MS_PART_LANES) {
-            const ms_part a = part_load(values + 2 * i), b = part_load(values + 2 * i + MS_PART_LANES);
+            const ms_part a = part_load(values + 2 * i),
+                          b = part_load(values + 2 * i + MS_PART_LANES);
             part_store(values + i, combine_parts(kind, part_evens(a, b), part_odds(a, b)));
         }
         for (; i < pairs; i++) values[i] = combine_floats(kind, values[2 * i], values[2 * i + 1]);

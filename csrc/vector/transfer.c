@@ -149,8 +149,10 @@ void MS_NAME(ms_store_tile)(const ms_stream *stream, ms_narrowing how, char *ten
     const int64_t lane_stride = stream->lane_stride, bytes = vector_bytes(how.type);
     for (ms_run run; ms_next_run(&cursor, &run); tile += run.groups * run.count * bytes) {
         if (run.lanes == 0) continue;
-#define STORE(name, unused) \
-    case name: store_run((ms_narrowing){name, MS_AS_IS, 0}, run, lane_stride, tensor, looks_ahead, tile); break;
+#define STORE(name, unused)                                                                        \
+    case name:                                                                                     \
+        store_run((ms_narrowing){name, MS_AS_IS, 0}, run, lane_stride, tensor, looks_ahead, tile); \
+        break;
         switch (how.type) {
             EACH_INTEGER(STORE) STORE(MS_BOOL, )
         default: MS_FOR_FLOAT(store_run, how, run, lane_stride, tensor, looks_ahead, tile)

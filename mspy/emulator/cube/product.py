@@ -35,7 +35,7 @@ _MOST_EXACT_DEPTH: Final = 2**24 // 255**2  # So many products of bytes sum exac
 _MOST_BORDER: Final = 2**24  # Staged zeros.
 _LINES_PER_PIXEL: Final = 16  # Room to list what is fetched ahead, besides B.
 _LINE_BATCH: Final = 8  # MS_LINE_BATCH.
-_HELD_BYTES: Final = 128  # Room for `held` of product.c.
+_HELD_BYTES: Final = 128  # Room for `held` of block.h.
 # Work is counted in multiply-adds of one vector, about a cycle each.
 _GRAIN_WORK: Final = 12_000
 _EPILOGUE_WORK: Final = 16
@@ -97,7 +97,7 @@ def _launch(kernel: Kernel, node: Node, context: Context, product: Product) -> L
     packed = tile_panels * LANES * (chunk * deepest + LANES)
     b_lines = chunk * tile_panels * ceil_div(_tile_bytes(product), ALIGNMENT)
     most_lines = b_lines + _LINES_PER_PIXEL * pixels
-    upcoming = most_lines + chunk * deepest + _LINE_BATCH
+    upcoming = most_lines + 2 * chunk * deepest + _LINE_BATCH
     sizes = (16 * pixels, 16 * chunk, 8 * upcoming, 2 * packed, 4 * packed, 4 * sums)
     sizes_with_staged = (_HELD_BYTES, *sizes, 4 * (blocking.staged_floats + LANES))
     *starts, scratch = itertools.accumulate(round_up(n, ALIGNMENT) for n in sizes_with_staged)

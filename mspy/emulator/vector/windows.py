@@ -21,6 +21,7 @@ from mspy.tbe import Kernel, Node, Tensor
 _TAP: Final = np.dtype([("index", np.int32), ("weight", np.float32)])
 _LARGEST: Final = 2**31 - 1
 _VECTORS_WORTH_A_THREAD: Final = 1024
+_KEPT_ROWS: Final = 8  # Of row_cache.
 _POOLS: Final = ("MaxPool", "AvgPool", "MaxPoolV3", "AvgPoolV2")
 
 
@@ -149,7 +150,7 @@ def _launch(
         operands.all(),
         units=_row_order(y).vectors // outputs,
         grain=max(1, _VECTORS_WORTH_A_THREAD // work),
-        scratch=(2 * inputs + outputs) * LANES * 4,
+        scratch=(1 + (1 + _KEPT_ROWS) * outputs + inputs) * LANES * 4,
         flops=math.prod(y.ori_shape[:3]) * work,
     )
     return [launch] if launch.units else []
