@@ -192,9 +192,9 @@ def _plan(model: Graph, chip: Chip, search: _Search, found: Solution, baseline: 
         devices=space.devices,
         soc_version=chip.name,
         cost_model=space.model.name,
-        cost=found.cost,
-        lower_bound=found.cost if found.optimal else max(found.bound, 0.0),
-        optimal=found.optimal,
+        cost=float(found.cost),
+        lower_bound=float(found.cost if found.optimal else max(found.bound, 0)),
+        optimal=bool(found.optimal),
         peak_memory_bytes=ledger.peak(choice),
         weight_bytes=sum(
             whole_bytes(x.type) // space.held[x].under(choice).parts for x in space.graph.constants

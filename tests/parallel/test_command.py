@@ -7,7 +7,9 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import highspy
 import numpy as np
 import pytest
 from helpers import laws
@@ -73,6 +75,24 @@ def test_the_report(folder, capsys):
     text = capsys.readouterr().out
     for part in ("[[1,4],[4,1],[1]]", "caused by", "data parallel", "is proven optimal"):
         assert part in text
+
+
+@pytest.mark.parametrize("cut_short", [False, True])
+def test_a_plan_under_a_binding_limit_is_saved(folder, capsys, monkeypatch, cut_short):
+    if cut_short:  # HiGHS runs out of time, with a bound that is nearly there.
+        info, status = highspy.Highs.getInfo, highspy.HighsModelStatus.kTimeLimit
+        monkeypatch.setattr(highspy.Highs, "getModelStatus", lambda _: status)
+        monkeypatch.setattr(
+            highspy.Highs,
+            "getInfo",
+            lambda solver: SimpleNamespace(mip_dual_bound=0.9999 * info(solver).mip_dual_bound),
+        )
+    limit = int(0.6 * mspy.shard(mspy.load(folder / "model.onnx"), 4).peak_memory_bytes)
+    assert shard(folder, "--json", "--memory_limit", limit) == 0
+    shown = json.loads(capsys.readouterr().out)
+    assert shown["optimal"] is (not cut_short) is (shown["gap"] == 0)
+    assert execute(run_line(folder)) == 0
+    laws.assert_same(outputs(folder), outputs(folder, "expected"), 1e-4)
 
 
 def test_json_output_serves_as_pins(folder, capsys):
