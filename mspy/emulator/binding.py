@@ -91,10 +91,6 @@ def binds(*types: str, elementwise: bool = False) -> Callable[[Binder], Binder]:
     return register
 
 
-def bound_types() -> frozenset[str]:
-    return frozenset(_BINDERS)
-
-
 def bind(kernel: Kernel, context: Context) -> Sequence[Launch]:
     """A group is led by its one node that is not elementwise, or else by its first."""
     for node in kernel.nodes:

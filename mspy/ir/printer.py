@@ -30,10 +30,6 @@ def graph_text(graph: Graph) -> str:
     return "\n".join(map(printable, _Printer().lines(graph)))
 
 
-def node_text(node: Node) -> str:
-    return printable(_Printer().node(node))
-
-
 class _Printer:
     def __init__(self) -> None:
         self.numbers: dict[Value, int] = {}
