@@ -5,7 +5,8 @@ from cython cimport floating
 
 from mspy.loops._elementary cimport ceil, erf, exp, fabs, floor, log, log1p, rint, sqrt, tanh
 from mspy.loops._walk cimport (
-    OTHER, Kind, Task, as_array, cloned, cloned_wide, is_float, kind_of, number, walk,
+    BLOCK, OTHER, Kind, Task, address_of, as_array, cloned, cloned_wide, is_float, is_half,
+    kind_of, number, walk,
 )
 
 import numpy as np
@@ -19,6 +20,17 @@ cdef enum Op:
     NOT, BITWISE_NOT
     FLOOR, CEIL, ROUND
     SQRT, RSQRT, RECIPROCAL, EXP, LOG, TANH, ERF, SIGMOID, GELU, GELU_TANH, SOFTPLUS
+
+cdef enum:
+    PIECE = 128
+    TABLE_FROM = 1 << 19  # Elements that repay making a table.
+
+cdef struct Lookup:
+    Task task  # First, so that the kernel can find the rest.
+    const uint16_t* table
+
+cdef extern from * nogil:
+    void prefetch "__builtin_prefetch" (const void* address)
 
 cdef dict OPS = {
     "abs": ABS, "neg": NEG, "sign": SIGN, "square": SQUARE, "relu": RELU,
@@ -129,7 +141,41 @@ cdef int float_kernel(const Task* task, char** blocks, Py_ssize_t n) noexcept no
     """Not a case of `compute`, whose AVX2 clone would always call the AVX2 clone."""
     if task.kind == FLOAT64:
         return compute_float(task.op, <double*>blocks[0], <const double*>blocks[1], n)
-    return compute_float(task.op, <float*>blocks[0], <const float*>blocks[1], n)
+    cdef float* out = <float*>blocks[0]
+    cdef const float* x = <const float*>blocks[1]
+    cdef Py_ssize_t start = 0, i
+    while start < n:  # The next block arrives while this one is computed.
+        for i in range(0, PIECE, 16):
+            prefetch(x + BLOCK + start + i)
+            prefetch(out + BLOCK + start + i)
+        compute_float(task.op, out + start, x + start, min(PIECE, n - start))
+        start += PIECE
+    return 0
+
+
+cdef int look_up(const Task* task, char** blocks, Py_ssize_t n) noexcept nogil:
+    cdef const uint16_t* table = (<const Lookup*>task).table
+    cdef const uint16_t* x = <const uint16_t*>blocks[1]
+    cdef uint16_t* out = <uint16_t*>blocks[0]
+    cdef Py_ssize_t i
+    for i in range(n // 4):
+        prefetch(x + BLOCK + 4 * i)
+        out[4 * i], out[4 * i + 1] = table[x[4 * i]], table[x[4 * i + 1]]
+        out[4 * i + 2], out[4 * i + 3] = table[x[4 * i + 2]], table[x[4 * i + 3]]
+    for i in range(n - n % 4, n):
+        out[i] = table[x[i]]
+    return 0
+
+
+cdef object by_table(str name, x):
+    """There are few enough halves to compute the function of each one once."""
+    table = unary(name, np.arange(1 << 16, dtype=np.uint16).view(x.dtype))
+    cdef Lookup lookup = Lookup(
+        Task(kernel=look_up, op=0, kind=OTHER, widens=False), <const uint16_t*>address_of(table)
+    )
+    out = empty(x.shape, x.dtype)
+    walk(&lookup.task, (out, x))
+    return out
 
 
 cdef object through_numpy(str name, x):
@@ -152,6 +198,8 @@ def unary(str name, x):
             raise TypeError(f"{name} is not defined for {dtype}")
         if kind == FLOAT64 and op in (EXP, LOG, TANH):  # Faster there.
             return through_numpy(name, x)
+        if is_half(kind) and op >= EXP and x.size >= TABLE_FROM:
+            return by_table(name, x)
     elif op >= SQRT:
         return cast(unary(name, cast(x, np.float64)), dtype)
     elif op >= FLOOR:

@@ -134,6 +134,14 @@ def test_float_functions(name, dtype):
     )
 
 
+@over(HALVES)
+def test_many_halves_give_the_same_bits_as_few(dtype):
+    x = np.arange(2**16 - 1, dtype=np.uint16).view(dtype)
+    for name in ("exp", "gelu"):
+        many = loops.unary(name, np.broadcast_to(x, (9, x.size)))
+        assert (many.view(np.uint16) == loops.unary(name, x).view(np.uint16)).all()
+
+
 @over(INTEGERS)
 def test_integer_functions(dtype):
     x = edges(dtype)
