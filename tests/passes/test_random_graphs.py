@@ -3,9 +3,12 @@ import os
 import pytest
 from helpers.onnx_text import read
 from helpers.random_graphs import RandomGraph
-from helpers.rewritten import op_types, simplified
+from helpers.rewritten import assert_agree, op_types, simplified
+from onnx import ModelProto
+from onnx.helper import make_node
 
 import mspy
+from mspy.formats.onnx.writer import onnx_bytes
 from mspy.passes.tidy import tidy
 
 SEEDS = range(int(os.environ.get("MSPY_RANDOM_GRAPHS", "150")))
@@ -22,3 +25,21 @@ def test_rewriting_keeps_the_results(seed):
         simplified(model, feeds, tidy)
     elif seed % 3 == 1:
         simplified(model, feeds[:1], input_shape={name: x.shape for name, x in feeds[0].items()})
+
+
+@pytest.mark.parametrize("seed", SEEDS[::3])
+@pytest.mark.parametrize("hidden", ["rank", "type"])
+def test_rewriting_copes_with_values_of_which_little_is_known(seed, hidden):
+    graph = RandomGraph(seed)
+    model, feeds = graph.model, list(graph.feeds())
+    if hidden == "rank":
+        model.graph.input[0].type.tensor_type.ClearField("shape")
+    else:  # Behind an operator that only onnxruntime knows.
+        name = graph.pick([name for name in graph.shapes if name not in graph.inputs])
+        nodes = model.graph.node
+        position = next(i for i, node in enumerate(nodes) if name in node.output)
+        nodes[position].output[0] = "known"
+        nodes.insert(position + 1, make_node("Gelu", ["known"], [name], domain="com.microsoft"))
+        model.opset_import.add(domain="com.microsoft", version=1)
+    result = ModelProto.FromString(onnx_bytes(mspy.simplify(read(model))))
+    assert_agree(model, result, feeds)
