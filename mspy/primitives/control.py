@@ -6,6 +6,8 @@ of the node and of the subgraph alike.
 
 import contextlib
 import itertools
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -30,6 +32,8 @@ from mspy.support.errors import Error, LimitError, ModelError
 
 # Each round of a loop's inference infers the loops inside it anew, so the cost is exponential.
 MAX_LOOP_NESTING = 8
+MAX_LOOP_ROUNDS = 5000  # Of a loop and all within it. Real ones take two or three each.
+_rounds: ContextVar[Iterator[int] | None] = ContextVar("rounds", default=None)
 
 
 class Control(Op, family=True):
@@ -120,13 +124,16 @@ class Loop(Control, onnx="Loop"):
         starts = True if condition is None else _truth(condition)
         flag = condition.broaden() if isinstance(condition, TensorType) else TensorType(BOOL, ())
         state, varying = [kind.broaden() for kind in given[: self.carried]], set[Dim]()
-        while True:
-            arguments = [TensorType(INT64, ()), flag, *state, *given[self.carried :]]
-            goes_on, *results = infer_graph(self.body, arguments)
-            wider = [_widened(*pair, varying) for pair in zip(state, results, strict=False)]
-            if wider == state:
-                break
-            state = wider
+        with _counted_rounds() as rounds:
+            while True:
+                if next(rounds) > MAX_LOOP_ROUNDS:
+                    raise LimitError("the types in its nested loops take too long to settle")
+                arguments = [TensorType(INT64, ()), flag, *state, *given[self.carried :]]
+                goes_on, *results = infer_graph(self.body, arguments)
+                wider = [_widened(*pair, varying) for pair in zip(state, results, strict=False)]
+                if wider == state:
+                    break
+                state = wider
         keeps_going = _truth(goes_on) or condition is None or _passes_through(self.body)
         counted = starts and keeps_going and isinstance(count, TensorType) and count.items
         trips = dims.maximum(count.items[0], 0) if counted else dims.unknown()
@@ -178,6 +185,16 @@ class Call(Control):
         from mspy.primitives.vectorize import vectorize
 
         return vectorize(self.body, [x for x in arguments if x is not None], size)
+
+
+@contextlib.contextmanager
+def _counted_rounds() -> Iterator[Iterator[int]]:
+    """A counter that a loop shares with the loops around it."""
+    token = _rounds.set(counter := _rounds.get() or itertools.count())
+    try:
+        yield counter
+    finally:
+        _rounds.reset(token)
 
 
 def _loop_nesting(graph: Graph) -> int:

@@ -171,6 +171,16 @@ def test_tensors_of_every_dtype_come_back(code):
     assert (tensor.data_type, numpy_helper.to_array(tensor).tolist()) == (code, array.tolist())
 
 
+def test_a_sparse_initializer_stays_sparse():
+    model = snippet("[n,1] x", "a = Identity(w)  y = Mul(x, a)")
+    values, indices = numpy_helper.from_array(np.float32([2]), "w"), np.array([7])
+    sparse = helper.make_sparse_tensor(values, numpy_helper.from_array(indices), [10_000])
+    model.graph.sparse_initializer.append(sparse)
+    result = onnx.ModelProto.FromString(writer.onnx_bytes(mspy.simplify(read(model))))
+    assert (list(result.graph.sparse_initializer), op_types(result)) == ([sparse], ["Mul"])
+    assert_agree(model, result)
+
+
 def test_a_traced_graph_is_written_from_nothing():
     graph = mspy.trace(lambda x: np.tanh(x @ X).sum(axis=1), X)
     expected = np.tanh(X @ X).sum(axis=1)

@@ -98,6 +98,18 @@ def test_a_loop_widens_only_the_dims_that_change():
     assert mspy.run(graph, np.ones((2, 3), "f4"))["y"].shape == (12, 3)
 
 
+def test_nested_loops_whose_dims_widen_one_by_one_end():
+    def loop(depth):
+        inner = f"k{depth} = {loop(depth - 1)}" if depth else ""
+        return f"""Loop(, , x) <body = b (int64 i{depth}, bool go{depth}, s{depth}) => (go{depth}, t{depth}) {{
+            {inner}  u{depth} = Transpose<perm = {[*range(1, 20), 0]}>(s{depth})
+            t{depth} = Concat<axis = 0>(u{depth}, u{depth}) }}>"""  # noqa: E501
+
+    graph = read(parse(f"g (float{[1] * 20} x) => (y) {{ y = {loop(6)} }}"))
+    with pytest.raises(mspy.Error, match="too long to settle"):
+        mspy.infer(graph)
+
+
 def test_a_conflict_names_the_node_and_both_types():
     graph = read(parse("g (float[n,3] x, float[4] z) => (y) { [sum] y = Add(x, z) }"))
     with pytest.raises(

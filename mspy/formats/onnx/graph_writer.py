@@ -16,9 +16,12 @@ from mspy.formats.onnx.schema import (
     ATTRIBUTE_FIELDS,
     GRAPH,
     NODE,
+    SPARSE_TENSOR,
+    TENSOR,
     VALUE_INFO,
     GraphSource,
     NodeSource,
+    SparseSource,
 )
 from mspy.formats.onnx.spelling import is_plain, moved_attributes, written_graphs
 from mspy.formats.onnx.value_info import value_info
@@ -174,6 +177,11 @@ class GraphWriter:
             if key in context.outermost and names.outer is None:
                 context.outermost_names[key] = name
             source = value.source if context.as_read else None
+            if isinstance(source, SparseSource):
+                if name not in outputs and (sparse := _renamed_sparse(source.message, name)):
+                    self.message.nest(GRAPH, "sparse_initializer", sparse)
+                    continue
+                source = None
             tensor = context.tensors.tensor(value.constant, name, source)
             if name in outputs and (context.opset >= 9 or value.dtype in FLOATS):
                 node = Pieces(NODE.encode(output=[name], op_type="Constant"))
@@ -294,6 +302,15 @@ def _captures(node: Node) -> int:
     if isinstance(node.op, Foreign):
         return len(node.op.captured)
     return len(node.inputs) - 1 if isinstance(node.op, If) else getattr(node.op, "captures", 0)
+
+
+def _renamed_sparse(message: memoryview, name: str) -> bytes | None:
+    """None if its parts lie in another file, which the new model cannot count on."""
+    parts = SPARSE_TENSOR.decode(message)
+    if any("external_data" in TENSOR.decode(parts[part]) for part in ("values", "indices")):
+        return None
+    values = TENSOR.without(parts["values"], "name") + TENSOR.encode(name=name)
+    return SPARSE_TENSOR.encode(values=values) + SPARSE_TENSOR.without(message, "values")
 
 
 def _attribute_head(name: str, field: str) -> bytes:

@@ -86,7 +86,8 @@ class _Reader:
             for tensor in proto.get(field, ()):
                 name, array = read(tensor)
                 value = scope.values[name] = Value.of(array, name)
-                value.trainable, value.source = True, tensor if field == "initializer" else None
+                value.trainable = True
+                value.source = tensor if field == "initializer" else schema.SparseSource(tensor)
         scope.values[""] = None
         for raw in proto.get("input", ()):
             info = schema.VALUE_INFO.decode(raw)

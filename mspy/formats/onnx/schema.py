@@ -120,6 +120,12 @@ class GraphSource(NamedTuple):
     """The names of the file's Constant nodes, which are plain constants in the graph."""
 
 
+class SparseSource(NamedTuple):
+    """`Value.source` of a sparse initializer."""
+
+    message: memoryview
+
+
 class NodeSource(NamedTuple):
     """`Node.source`."""
 
