@@ -11,7 +11,7 @@ from mspy.ascend.folder import Contents, Variant
 from mspy.ascend.graph import HOST
 from mspy.ascend.kernels import describe
 from mspy.ascend.summary import Summary
-from mspy.emulator import Executable, StepProfile
+from mspy.emulator.executable import Executable, StepProfile
 from mspy.emulator.manifest import HostStep, Port
 from mspy.ir import Array, Graph, TensorType, run_graph
 from mspy.passes.inputs import Inputs, bind_inputs, ordered_inputs

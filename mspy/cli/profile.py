@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from mspy.cli import console
-from mspy.emulator import StepProfile
+from mspy.emulator.executable import StepProfile
 from mspy.emulator.manifest import KernelStep
 
 _LONGEST_LABEL: Final = 48

@@ -24,6 +24,19 @@ from mspy.primitives.state import Depend, Load, Parameter, UpdateState, cells
 from mspy.primitives.tuples import MakeTuple, TupleGetItem, known_index
 from mspy.support.errors import ModelError
 
+__all__ = [
+    "Consumer",
+    "Consumers",
+    "input_element_bytes",
+    "output_element_bytes",
+    "parameter_name",
+    "parameter_names",
+    "real_input",
+    "reshape_consumers",
+    "reshape_producer",
+    "user_attributes",
+]
+
 HasStrategy = Callable[[Node], bool]
 
 

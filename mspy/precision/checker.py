@@ -136,7 +136,7 @@ class _Bench:
         }
         self.runs: list[_Run] = []
         for graph, compiler in self._compilers.items():
-            # The bits are those of the default program, but every value of the model is kept.
+            # It rounds as the default program does, but keeps every value of the model.
             program = compiler.compile(target, "greedy", fuse=False)
             placement = Placement(graph, program)
             for sample in (sample for sample in samples if sample.graph is graph):
@@ -156,7 +156,7 @@ class _Bench:
 
     def share(self, target: Target) -> float:
         """The largest share of the allowance that any output uses."""
-        programs = self.programs(target, "greedy")  # The same bits, from a quicker compile.
+        programs = self.programs(target, "greedy")  # It rounds alike, and compiles sooner.
         results = zip(self.emulate(programs), self.runs, strict=True)
         return max(
             self.marks.worst_share(zip(ys, run.expected, strict=True)) for ys, run in results

@@ -15,8 +15,9 @@ import pytest
 from helpers import cube
 from helpers.cube import port
 
-from mspy.emulator import Executable, instruction_sets, run_kernel
+from mspy.emulator import instruction_sets, run_kernel
 from mspy.emulator.binding import bind
+from mspy.emulator.executable import Executable
 from mspy.emulator.manifest import Buffer, HostStep, KernelFacts, KernelStep, Manifest, Port
 from mspy.support.errors import Error, FileError, InputError, LimitError, UsageError
 from mspy.tbe import dumps, kernel_json, program_kernel
