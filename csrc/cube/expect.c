@@ -64,7 +64,7 @@ void MS_NAME(ms_expect)(const ms_call *call, int64_t panel, bool finishes, ms_po
     uintptr_t *const start = SCRATCH(call, product->upcoming_at);
     ms_lines list = {start, start + product->most_lines};
     if (!state->b_is_cached) expect_b(call, state->block.b, next.panel, next.segment, &list);
-    if (MS_TILES_FETCH) {
+    if (MS_TILES_FETCH && job->row_count > MS_TILE_ROWS) { /* Fewer rows do not repay the list. */
         for (size_t c = 0; finishes && !by_pixel(product) && c < job->panels; c++)
             expect_results(call, &state->block, panel + c, &list);
         const int64_t tiles = job->row_count / MS_ROWS_FOR(job->panels);

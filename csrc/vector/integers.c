@@ -11,13 +11,20 @@ static const struct {
     [MS_INT64] = {INT64_MIN, INT64_MAX},
 };
 
-static inline int64_t wrap(int64_t x, int type) {
-    uint64_t least = (uint64_t)ranges[type].least, mask = (uint64_t)ranges[type].most - least;
-    return (int64_t)((((uint64_t)x - least) & mask) + least);
+static inline int64_t wrap(int64_t x, uint64_t least, uint64_t most) {
+    return (int64_t)((((uint64_t)x - least) & (most - least)) + least);
 }
 
-static inline int64_t from_float(float x) {
-    return x != x ? 0 : x >= 0x1p63f ? INT64_MAX : x <= -0x1p63f ? INT64_MIN : (int64_t)x;
+/* Compilers do not vectorise a conversion that is guarded by comparisons. */
+static void from_floats(size_t n, int64_t *y, const float *x) {
+    typedef int64_t wide __attribute__((vector_size(8 * MS_PART_LANES)));
+    for (size_t i = 0; i < n; i += MS_PART_LANES) {
+        const ms_part given = part_load(x + i);
+        const ms_part bounded = part_min(part_saturate(given, 0x1p63f), part_splat(0x1.FFFFFEp62f));
+        const wide too_large = __builtin_convertvector(given >= 0x1p63f, wide);
+        const wide result = __builtin_convertvector(bounded, wide) | (too_large & INT64_MAX);
+        memcpy(y + i, &result, sizeof result);
+    }
 }
 
 static inline int64_t quotient(int64_t a, int64_t b) {
@@ -47,14 +54,15 @@ static inline int64_t power(int64_t base, int64_t exponent) {
 /* A result whose lanes differ in size from an argument's never shares its register. */
 void MS_NAME(ms_apply_integer)(int opcode, int type, size_t n, void *y, const void *a,
                                const void *b, const void *c) {
+    const int range = ms_is_integer(type) ? type : MS_INT64;
+    const int64_t least = ranges[range].least, most = ranges[range].most;
     switch (opcode) {
+    case MS_INT_FROM_FLOAT: from_floats(n, y, a); break;
         CASE(MS_INT_COPY, int64_t, A)
         CASE(MS_INT_WIDEN, int64_t, ((const int32_t *)a)[i])
         CASE(MS_INT_TO_FLOAT, float, A)
-        CASE(MS_INT_FROM_FLOAT, int64_t, from_float(((const float *)a)[i]))
-        CASE(MS_INT_WRAP, int64_t, wrap(A, type))
-        CASE(MS_INT_SATURATE, int64_t,
-             A < ranges[type].least ? ranges[type].least : ms_min(A, ranges[type].most))
+        CASE(MS_INT_WRAP, int64_t, wrap(A, least, most))
+        CASE(MS_INT_SATURATE, int64_t, ms_min(A < least ? least : A, most))
         CASE(MS_INT_ADD, int64_t, (uint64_t)A + (uint64_t)B)
         CASE(MS_INT_SUB, int64_t, (uint64_t)A - (uint64_t)B)
         CASE(MS_INT_MUL, int64_t, (uint64_t)A * (uint64_t)B)

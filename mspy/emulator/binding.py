@@ -36,6 +36,7 @@ class Launch(NamedTuple):
     scratch: int = 0  # Bytes for each thread.
     flops: int = 0
     fault: str = ""  # What `ms_fail` means here; `{value}` stands for the value that it gave.
+    copied: int = 0  # Bytes, if it only moves data, and so may read little of its input.
 
 
 class Context:

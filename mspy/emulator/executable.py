@@ -43,7 +43,7 @@ class StepProfile(NamedTuple):
     operators: tuple[str, ...]  # Empty for a host step.
     seconds: float
     flops: int
-    nbytes: int  # Of its inputs and outputs.
+    nbytes: int  # Of its inputs and outputs; for a copy, those that it reads and writes.
 
 
 def instruction_sets() -> tuple[str, ...]:
@@ -159,6 +159,7 @@ class Executable:
         for step, span in zip(self.manifest.steps, self._fast.launches, strict=True):
             kernel = self._kernel_of(step)
             nbytes = sum(value.nbytes for side in self._linker.ports(step) for value in side)
+            nbytes = 2 * sum(launches[index].copied for index in span) or nbytes
             seconds = (
                 int(nanoseconds[span.start : span.stop].sum()) / 1e9 if kernel else next(host_times)
             )

@@ -160,6 +160,16 @@ def test_the_profile_has_a_row_for_each_step():
     assert all(row.seconds > 0 for row in profiles)
 
 
+def test_the_profile_of_a_slice_counts_only_what_it_touches():
+    x, y = (port((rows, 64), format="DefaultFormat") for rows in (1000, 3))
+    attrs = {"begin": [5, 0], "size": [3, 64]}
+    executable, _ = cube.executable_for(
+        {"op": "Slice", "attrs": attrs, "inputs": [x], "outputs": [y]}
+    )
+    (row,) = executable.profile([np.ones((1000, 64), np.float16)])[1]
+    assert row.nbytes == 2 * (3 * 64 * 2)
+
+
 def test_the_instruction_set_is_the_best_unless_one_is_named(monkeypatch):
     monkeypatch.delenv("MSPY_ISA", raising=False)
     assert build().isa == instruction_sets()[0]

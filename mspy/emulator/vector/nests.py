@@ -256,11 +256,8 @@ class Copies:
         if not units:
             return []
         grain = max(1, 2 * _UNIT_BYTES * units // moved)
-        return [
-            Launch(
-                routine, params.after(record(*fields, *nests)), self._operands.all(), units, grain
-            )
-        ]
+        packed = params.after(record(*fields, *nests))
+        return [Launch(routine, packed, self._operands.all(), units, grain, copied=moved)]
 
 
 def _is_row(places: Offsets) -> bool:

@@ -143,3 +143,11 @@ def test_exp_and_log_take_a_base_a_scale_and_a_shift():
     inner = x.astype("float64") * 3 + 0.5
     assert_close(run("Exp", [x], x, **attrs), 2**inner)
     assert_close(run("Log", [x], x, **attrs), np.log2(inner))
+
+
+def test_a_cast_to_int64_truncates_and_saturates():
+    edge = np.float32(2**63)
+    x = np.concatenate([FLOATS, [edge, -edge, np.nextafter(edge, np.float32(0))]])
+    finite = np.nan_to_num(x).tolist()
+    expected = np.int64([min(max(int(value), -(2**63)), 2**63 - 1) for value in finite])
+    assert_same(run("Cast", [x], expected), expected)
