@@ -9,7 +9,6 @@ from mspy.formats.loading import load
 from mspy.formats.saving import save_as, suffix_like
 from mspy.frontend import free_batch
 from mspy.passes.simplify import simplify
-from mspy.passes.tidy import tidy
 from mspy.support.memory import collector_paused
 from mspy.support.text import counted
 
@@ -27,7 +26,8 @@ def command(model: Path, out: Path, size: str | None) -> None:
     with collector_paused():
         sample = load(model)
         suffix = suffix_like(sample, out)
-        graph = simplify(free_batch(tidy(sample), int(size) if size and number else size))
+        # Some rules apply only while every dim is fixed, so they go first too.
+        graph = simplify(free_batch(simplify(sample), int(size) if size and number else size))
         save_as(graph, out, suffix)
     console.say(f"{out}: {counted(len(graph), 'node')}", bold=True)
     ends = [
