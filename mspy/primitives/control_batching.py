@@ -146,7 +146,7 @@ def _diverging_loop(
 
 def _loop_inputs(op: Loop, body: Graph, mapped: Sequence[bool], size: Dim) -> list[Batched]:
     """The trip's number, the condition and the carried values, as inputs of a new body."""
-    kinds = [TensorType(INT64, ()), TensorType(BOOL, ())]
+    kinds: list[Any] = [TensorType(INT64, ()), TensorType(BOOL, ())]
     for sample, on in zip(op.body.inputs[2:], mapped, strict=False):
         kinds.append(_stacked(sample.type, size) if on else sample.type)
     return _as_batched([body.add_input("", kind) for kind in kinds], [False, False, *mapped])
