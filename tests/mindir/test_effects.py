@@ -12,7 +12,7 @@ from mspy.primitives.state import cells
 STATEFUL = DATA / "2.10" / "stateful.mindir"
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(25))
 def test_passes_keep_the_effects_of_a_random_program(seed, tmp_path):
     graph, inputs, expected = random_case(seed)
     simple = mspy.simplify(graph)

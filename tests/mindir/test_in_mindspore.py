@@ -74,12 +74,19 @@ def test_random_stateful_programs(batch):
     batch.check()
 
 
-def test_operators(batch):
+@pytest.mark.parametrize("two", [2, mspy.symbol("n")], ids=["static", "open"])
+def test_operators(batch, two):
     for number, call in enumerate(all_calls()):
         # MindSpore's Softmax gives arbitrary numbers on a CPU where a mask has put -inf.
         if str(call) == "Attention" and any(data.dtype == bool for data in call.data):
             continue
-        graph, inputs = call.graph(), call.draw(np.random.default_rng(0))
+        # Nor does it take widths of padding that only a run can tell.
+        if str(call) == "PagedAttention" and two != 2:
+            continue
+        graph, inputs = (
+            call.graph(lambda size: two if size == 2 else size),
+            call.draw(np.random.default_rng(0)),
+        )
         try:
             mspy.save(graph, batch.folder / f"{call}_{number}.mindir")
         except UnsupportedError:

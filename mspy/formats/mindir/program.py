@@ -52,6 +52,7 @@ class Function(NamedTuple):
 class Program:
     def __init__(self, model: dict[str, Any], path: Path) -> None:
         self._decoder = Decoder(path)
+        self.is_old = model.get("mind_ir_version", 0) < 2
         self._primitives: dict[str, Primitive] = {}
         for entry in map(schema.PRIMITIVE.decode, model.get("primitives", ())):
             self._primitives[entry.get("name", "")] = self._primitive(entry)

@@ -18,6 +18,7 @@ from mspy.formats.mindir.frame import Frame
 from mspy.formats.mindir.program import Function, Program, Step, require_readable
 from mspy.formats.mindir.scope import Choice, Closure
 from mspy.ir import (
+    UNKNOWN,
     Dim,
     Graph,
     MonadType,
@@ -51,6 +52,8 @@ from mspy.support.memory import collector_paused
 
 # Inlining may evaluate this many steps, and this many more for each step that the file holds.
 _BASE_STEPS, _STEPS_PER_STEP = 50_000, 500
+# These once gave int32 places, or an integer quotient of integers. Only the file can tell.
+_RETYPED_SINCE = ("ArgMaxWithValue", "ArgMinWithValue", "Div")
 
 
 def read_mindir(data: memoryview, path: Path) -> Graph:
@@ -249,6 +252,8 @@ class _Reader:
                 for i, x in enumerate(operands)
             ]
             result = emit(name, given, attributes)
+            if self.program.is_old and name in _RETYPED_SINCE:
+                result = _as_stored(result, step.stored)
         except (UnsupportedError, UnknownRank) as error:
             if attributes.get("side_effect_mem"):  # What it is given, it may write.
                 operands = mapped(operands, self._as_ref)
@@ -275,6 +280,12 @@ class _Reader:
         if isinstance(term, Value) and term in self._weight_names:
             self.written.add(self._weight_names[term])
         return term
+
+
+def _as_stored(result: Term, stored: Type) -> Term:
+    if isinstance(result, tuple) and isinstance(stored, TupleType):
+        return tuple(map(_as_stored, result, (*stored.members, *[UNKNOWN] * len(result))))
+    return tensor(result, stored.dtype) if isinstance(stored, TensorType) else result
 
 
 def _name_nodes(step: Step) -> Builder:

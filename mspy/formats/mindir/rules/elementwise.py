@@ -24,7 +24,7 @@ from mspy.primitives.shape import ExpandDims, move_axis, reshape
 _SAME_NAME = """
     Add Sub Mul FloorDiv Atan2 Equal NotEqual Less LessEqual Greater GreaterEqual LogicalNot
     LogicalAnd LogicalOr LogicalXor Neg Abs Sign Floor Ceil Square ReLU Sigmoid HSwish
-    Real Imag MatrixDeterminant
+    Select Real Imag MatrixDeterminant
 """
 _SAME_NAME_ON_FLOATS = """
     Reciprocal Sqrt Rsqrt Exp Log Expm1 Log1p Erf Tanh Sin Cos Tan Asin ACos Atan Sinh Cosh Asinh

@@ -19,7 +19,6 @@ from mspy.formats.mindir.encoding import type_id
 from mspy.ir import Dim, TensorType, Value, dims
 from mspy.ir.dtypes import FLOAT64, FLOATS, INT64
 from mspy.primitives import generate, indexing, shape, slicing
-from mspy.primitives.logic import Select
 from mspy.primitives.mindspore import elementwise as spelled
 from mspy.primitives.mindspore.indexing import slice_axis
 from mspy.primitives.mindspore.shapes import arange
@@ -87,13 +86,6 @@ def stretched(x: Value, wanted: tuple[Dim, ...]) -> Any:
     if x.shape == wanted:
         return x
     return call("BroadcastTo", x, scalars(wanted), gives=x.tensor.with_shape(wanted))
-
-
-@writes(Select)
-def select(op: Op, *inputs: Value) -> Any:
-    """MindSpore's CPU kernel broadcasts only a lone element rightly."""
-    wanted = result_type().shape
-    return call("Select", *(stretched(x, wanted) for x in inputs))
 
 
 @writes(generate.ConstantOfShape)
