@@ -141,7 +141,18 @@ class Reshape(Reshaping, onnx="Reshape"):
         return Batched(self(x.at(0), whole), 0)
 
     def to_onnx(self, opset: int) -> dict[str, Any] | None:
-        return super().to_onnx(opset) if opset >= 14 else {}
+        return super().to_onnx(opset) if opset >= 14 or not self.allowzero else None
+
+    def decompose(self, x: Value, shape: Value) -> Value | None:
+        """Before opset 14 a 0 in the target copies a dim, so an empty result is made anew."""
+        from mspy.primitives.generate import ConstantOfShape
+
+        target = shape.tensor.items
+        if not self.allowzero or target is None:
+            return None
+        if 0 in target:
+            return ConstantOfShape(value=np.zeros(1, x.dtype))(shape)
+        return Reshape()(x, shape)
 
 
 class Flatten(Reshaping, onnx="Flatten"):

@@ -254,3 +254,11 @@ def test_an_absurd_opset_is_written_back(opset):
     assert (
         onnx.ModelProto.FromString(writer.onnx_bytes(read(model))).opset_import[0].version == opset
     )
+
+
+@pytest.mark.parametrize("opset", [11, 14])
+def test_a_reshape_to_an_empty_shape_is_written_in_any_opset(opset):
+    x = np.zeros((3, 0), np.float32)
+    graph = mspy.trace(lambda x: x.reshape(0, 5), x)
+    graph.opset = opset
+    assert oracle(written(graph), {"x": x})[0].shape == (0, 5)

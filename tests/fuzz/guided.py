@@ -4,7 +4,9 @@ Needs atheris. Run it through .ci/sanitized, so that native code is checked too.
 """
 
 import hashlib
+import os
 import random
+import subprocess
 import sys
 from pathlib import Path
 
@@ -13,7 +15,22 @@ import atheris
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 
+def put_libfuzzer_first():
+    """Start again with it preloaded, or AddressSanitizer's stubs would swallow all coverage."""
+    preloaded = os.environ.get("LD_PRELOAD", "")
+    if "asan" in preloaded and "libfuzzer" not in preloaded:
+        archive = Path(atheris.path()) / "libclang_rt.fuzzer_no_main.a"
+        library = Path(__file__).absolute().parents[2] / "build/sanitized/libfuzzer.so"
+        if not library.exists():
+            whole = ["-Wl,--whole-archive", archive, "-Wl,--no-whole-archive"]
+            subprocess.run(["c++", "-shared", *whole, "-o", library], check=True)
+        os.environ["LD_PRELOAD"] = f"{library} {preloaded}"
+        os.environ["ASAN_OPTIONS"] += ":verify_asan_link_order=0"
+        os.execv(sys.executable, sys.orig_argv)
+
+
 def main(name, folder, *options):
+    put_libfuzzer_first()
     with atheris.instrument_imports(include=["mspy"]):
         from helpers import fuzz
 
