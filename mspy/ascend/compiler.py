@@ -18,7 +18,7 @@ from mspy.ascend.target import DEFAULT_MODE, Target
 from mspy.ascend.weights import Weights
 from mspy.device import DEFAULT_SOC
 from mspy.ir import Graph
-from mspy.passes.inference import InputShapes
+from mspy.passes.inference import InputShapes, require_graph
 from mspy.support.errors import UsageError
 from mspy.support.memory import collector_paused
 
@@ -36,11 +36,7 @@ class Compiler:
         dynamic_batch_size: BatchSizes | None = None,
         dynamic_dims: DynamicDims | None = None,
     ) -> None:
-        if not isinstance(graph, Graph):
-            raise UsageError(
-                f"a {type(graph).__name__} cannot be compiled",
-                hint="give a graph, from mspy.load(path) or mspy.trace(function, *examples)",
-            )
+        require_graph(graph)
         self.node_names, self._operators = contents(graph)
         static = static_graphs(graph, input_shape, dynamic_batch_size, dynamic_dims)
         self.graphs = [prepare(each) for each in static]  # One for each profile.

@@ -1,12 +1,13 @@
 """Opening a model file, whose format is told by its content."""
 
+import os
 import re
 from pathlib import Path
 
 from mspy.formats._wire import Schema, WireError
 from mspy.formats.onnx.reader import read_onnx
 from mspy.ir import Graph
-from mspy.support.errors import FileError
+from mspy.support.errors import FileError, UsageError
 from mspy.support.files import StrPath, map_file
 
 _DOWNLOAD_AGAIN = "download the model's file itself, not the page that shows it"
@@ -37,6 +38,9 @@ _VERSIONS = Schema(ir_version=(1, "text"), model_version=(5, "text"), graph=(7, 
 
 def load(path: StrPath) -> Graph:
     """Read an ONNX or MindIR model. Its weights stay mapped, so leave the file as it is."""
+    if not isinstance(path, str | os.PathLike):
+        hint = "write the model to a file, and give that file's path"
+        raise UsageError(f"a path is needed, not a {type(path).__name__}", hint=hint)
     data = map_file(path, "model")
     _refuse_mindspore_kin(path, bytes(data[:2048]))
     try:

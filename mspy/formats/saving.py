@@ -4,6 +4,7 @@ from pathlib import Path
 
 from mspy.formats.onnx.schema import GraphSource
 from mspy.ir import Graph
+from mspy.passes.inference import require_graph
 from mspy.support.errors import UsageError
 from mspy.support.files import StrPath
 
@@ -12,6 +13,7 @@ SUFFIXES = (".onnx", ".mindir")
 
 def save(graph: Graph, path: StrPath) -> None:
     """Write an .onnx or .mindir file. What was there stays whole until the new file is complete."""
+    require_graph(graph)
     suffix = Path(path).suffix.lower()
     if suffix not in SUFFIXES:
         raise UsageError(

@@ -20,6 +20,7 @@ def infer(graph: Graph, input_shape: InputShapes | None = None) -> Graph:
     Types are facts about a graph, so they are noted on the graph itself. With `input_shape` the
     result is a copy whose inputs have those shapes.
     """
+    require_graph(graph)
     with collector_paused():
         if input_shape:
             graph = _with_input_shapes(graph, input_shape)
@@ -29,7 +30,16 @@ def infer(graph: Graph, input_shape: InputShapes | None = None) -> Graph:
 
 def typed(graph: Graph) -> Graph:
     """The graph, inferred unless it already is."""
+    require_graph(graph)
     return graph if graph.typed else infer(graph)
+
+
+def require_graph(given: object) -> None:
+    if not isinstance(given, Graph):
+        raise UsageError(
+            f"a Graph is needed, not a {type(given).__name__}",
+            hint="get one from mspy.load(path) or mspy.trace(function, *examples)",
+        )
 
 
 def parse_input_shape(text: str) -> dict[str, tuple[int, ...]]:
@@ -72,6 +82,9 @@ def require_static_inputs(graph: Graph) -> None:
 
 def _with_input_shapes(graph: Graph, input_shape: InputShapes) -> Graph:
     shapes = parse_input_shape(input_shape) if isinstance(input_shape, str) else input_shape
+    if not isinstance(shapes, Mapping):
+        hint = f"give a dict of shapes by name, or {_SYNTAX}"
+        raise UsageError("input_shape does not say which input has which shape", hint=hint)
     graph = graph.copy()
     inputs = {value.name: value for value in graph.inputs}
     sizes: dict[str, Dim] = {}

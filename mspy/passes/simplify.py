@@ -5,7 +5,7 @@ from collections.abc import Collection
 from mspy.ir import Dim, Expr, Graph, TensorType, infer_graph
 from mspy.passes.delicate import delicate_values, sparing
 from mspy.passes.folding import FOLD_LIMIT, Folder
-from mspy.passes.inference import InputShapes
+from mspy.passes.inference import InputShapes, require_graph
 from mspy.passes.rewriting import Rules, rewrite, working_copy
 from mspy.passes.rules import (
     arithmetic,
@@ -52,6 +52,7 @@ def simplify(
     unless `inline_functions`. `exact` leaves out the rules that change how floats round, and `skip`
     names others.
     """
+    require_graph(graph)
     names = [each.name for each in RULES.members]
     for name in skip:
         if name not in names:

@@ -9,7 +9,7 @@ from mspy.ascend.target import DEFAULT_MODE
 from mspy.device import DEFAULT_SOC
 from mspy.ir import Array, Graph, Node
 from mspy.ir.dtypes import FLOAT16
-from mspy.passes.inference import InputShapes, input_shape_text
+from mspy.passes.inference import InputShapes, input_shape_text, require_graph
 from mspy.precision.diagnosis import Diagnosis, overflow_peak
 from mspy.precision.harm import harmful_overflows
 from mspy.precision.lockstep import Lockstep, Reading
@@ -59,8 +59,7 @@ def check_target(
     marks: Marks,
     fix: bool,
 ) -> Report:
-    if not isinstance(graph, Graph):
-        raise UsageError(f"a {type(graph).__name__} cannot be checked", hint="give mspy.load(path)")
+    require_graph(graph)
     if not (-1 <= marks.min_cosine < 1 and marks.max_distance > 0):
         raise UsageError(
             f"no output has a cosine above {marks.min_cosine} "
