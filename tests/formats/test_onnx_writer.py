@@ -262,3 +262,10 @@ def test_a_reshape_to_an_empty_shape_is_written_in_any_opset(opset):
     graph = mspy.trace(lambda x: x.reshape(0, 5), x)
     graph.opset = opset
     assert oracle(written(graph), {"x": x})[0].shape == (0, 5)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+def test_a_remainder_is_written_as_runtimes_take_it_for_its_dtype(dtype):
+    x = np.array([5, -5], dtype)
+    graph = mspy.trace(lambda x: x % 3, x)
+    assert oracle(written(graph), {"x": x})[0].tolist() == [2, 1]

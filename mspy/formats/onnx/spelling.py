@@ -43,6 +43,8 @@ def is_plain(op: Operator, opset: int) -> bool:
     """Whether any node of this operator is written with its own inputs and fixed attributes."""
     if not isinstance(op, Op) or op.onnx is None or op.subgraphs or isinstance(op, Split):
         return False
+    if type(op).onnx_takes is not Op.onnx_takes:  # Then each node's dtype decides.
+        return False
     return all(opset >= old.since for old in op.onnx.moved) and op.to_onnx(opset) is not None
 
 
