@@ -4,15 +4,13 @@ They try the compiler on operators and patterns that the corpus lacks. It needs 
 make_corpus.py needs, and downloads nothing.
 """
 
-import argparse
 import warnings
-from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import torch
 import transformers as tf
+from make_corpus import command_line, run
 from onnxruntime import quantization
 from onnxruntime.transformers.onnx_model import OnnxModel
 from torch import nn
@@ -225,23 +223,14 @@ MODELS = {
 
 
 def main():
-    parser = argparse.ArgumentParser(description="Build small ONNX models with test data.")
-    parser.add_argument("out_dir", type=Path)
-    parser.add_argument("names", nargs="*", help=f"default: {' '.join(MODELS)}")
-    args = parser.parse_args()
-    if unknown := set(args.names) - set(MODELS):
-        parser.error(f"unknown {sorted(unknown)}; choose from {list(MODELS)}")
+    folder, names = command_line("Build small ONNX models with test data.", MODELS)
     warnings.simplefilter("ignore")
-    args.out_dir.mkdir(parents=True, exist_ok=True)
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    for name in args.names or MODELS:
+    for name in names:
         torch.manual_seed(0)
-        path = args.out_dir / f"{name}.onnx"
+        path = folder / f"{name}.onnx"
         feed = MODELS[name](path)
         np.savez(path.with_suffix(".inputs.npz"), **feed)
-        [y] = onnxruntime.InferenceSession(path, options).run(["y"], feed)
-        np.savez(path.with_suffix(".expected.npz"), y=y)
+        np.savez(path.with_suffix(".expected.npz"), y=run(path, feed)["y"])
         print(f"{name}: {path.stat().st_size / 1e6:.1f} MB", flush=True)
 
 

@@ -18,7 +18,7 @@ from mspy.primitives.elementwise import Elementwise
 from mspy.primitives.op import Op
 from mspy.primitives.shape import Reshape, Reshaping, reshape
 from mspy.primitives.sharding import Shard, Signature
-from mspy.primitives.vectorize import Operands, vectorize
+from mspy.primitives.vectorize import Operands, is_ranked, vectorize
 from mspy.support.errors import Error, ModelWarning, UsageError
 
 # Signatures want static shapes, so symbolic dims stand at sizes that divide well and differ.
@@ -48,12 +48,8 @@ def free_batch(sample: Graph, size: int | str | None = None) -> Graph:
     return graph
 
 
-def _is_ranked(x: Value) -> bool:
-    return isinstance(x.type, TensorType) and x.type.ranked
-
-
 def _leads_with_one(x: Value) -> bool:
-    return _is_ranked(x) and x.shape[:1] == (1,)
+    return is_ranked(x.type) and x.shape[:1] == (1,)
 
 
 def _report_unbatched(sample: Graph) -> None:
@@ -69,7 +65,7 @@ def _report_unbatched(sample: Graph) -> None:
 
 def _output(y: Batched, size: Dim) -> Value:
     """The samples' results one after another, along an axis of 1 if there is one."""
-    if not _is_ranked(y.value) or not (y.mapped or _leads_with_one(y.value)):
+    if not is_ranked(y.value.type) or not (y.mapped or _leads_with_one(y.value)):
         return y.value
     if y.rank == 0:
         return y.value
@@ -91,7 +87,9 @@ def _before_split(value: Value, shape: Shape) -> Value | None:
     if value.producer is None or not isinstance(value.producer.op, Reshape):
         return None
     source = value.producer.inputs[0]
-    return source if source is not None and _is_ranked(source) and source.shape == shape else None
+    return (
+        source if source is not None and is_ranked(source.type) and source.shape == shape else None
+    )
 
 
 def _is_merged(x: Batched, size: Dim) -> bool:
@@ -110,7 +108,7 @@ def _on_merged_axes(node: Node, operands: Operands, size: Dim) -> Sequence[Batch
     """The node as it is, on tensors of their old ranks. None leaves it to its batching rule."""
     values = [*(x for x in node.inputs if x), *(x.value for x in operands if x), *node.outputs]
     mapped = [x for x in operands if x and x.mapped]
-    if not mapped or not node.op.pure or not all(map(_is_ranked, values)):
+    if not mapped or not node.op.pure or not all(is_ranked(x.type) for x in values):
         return None
     if not all(dims.is_known(dim) for y in node.outputs for dim in y.shape):
         return None

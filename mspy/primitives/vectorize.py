@@ -121,12 +121,12 @@ def _repeat(node: Node, inputs: Sequence[Value | None]) -> tuple[Value, ...]:
         op = op.with_subgraphs(graph.copy() for graph in op.subgraphs)
     results = current_builder().emit(op, inputs)
     for old, new in zip(node.outputs, results, strict=False):
-        if old.declared is not None and not _is_ranked(new.type):
+        if old.declared is not None and not is_ranked(new.type):
             new.type = new.declared = old.declared
     return results[: len(node.outputs)]
 
 
-def _is_ranked(kind: Type | None) -> bool:
+def is_ranked(kind: Type | None) -> bool:
     return isinstance(kind, TensorType) and kind.ranked
 
 

@@ -70,6 +70,16 @@ def beside_model(model: StrPath, location: str) -> Path:
     return path
 
 
+def unneeded(
+    files: set[Path], model: Path, original: Path | None, named_by: Callable[[Path], set[Path]]
+) -> set[Path]:
+    """Of a replaced model's weights files, those that an `original` elsewhere does not read."""
+    if files and original and original.exists() and not original.samefile(model):
+        needed = {file.resolve() for file in named_by(original)}
+        return {file for file in files if file.resolve() not in needed}
+    return files
+
+
 @contextlib.contextmanager
 def replace_file(path: StrPath) -> Iterator[BinaryIO]:
     """Write beside `path`, and rename over it only once all is written."""

@@ -8,7 +8,7 @@ from helpers.rewritten import assert_agree, op_types, simplified, written
 from onnx import TensorProto, helper, numpy_helper
 
 import mspy
-from mspy.formats.onnx import writer
+from mspy.formats.onnx import pieces, writer
 
 LAYER = "[n,32] x", "w = Transpose(weight[32,32])  a = MatMul(x, w)  y = Mul(a, weight[32,32])"
 X = np.ones((32, 32), np.float32)
@@ -232,7 +232,7 @@ def test_the_weights_of_the_original_survive_whatever_they_are_called(tmp_path):
 @pytest.mark.usefixtures("small_messages")
 @pytest.mark.parametrize("failing", [0, 1], ids=["weights", "model"])
 def test_a_failed_write_leaves_the_earlier_model_whole(tmp_path, monkeypatch, failing):
-    path, files, buffers = save_external(tmp_path / "m.onnx", "m.onnx.data"), [], writer.buffers
+    path, files, buffers = save_external(tmp_path / "m.onnx", "m.onnx.data"), [], pieces.buffers
 
     def filling_disk(parts):
         yield from buffers(parts)
@@ -240,7 +240,7 @@ def test_a_failed_write_leaves_the_earlier_model_whole(tmp_path, monkeypatch, fa
             raise OSError(28, "No space left on device")
         files.append(parts)
 
-    monkeypatch.setattr(writer, "buffers", filling_disk)
+    monkeypatch.setattr(pieces, "buffers", filling_disk)
     with pytest.raises(mspy.Error, match="No space"):
         mspy.save(mspy.simplify(mspy.load(path)), path)
     assert names_in(tmp_path) == ["m.onnx", "m.onnx.data"]

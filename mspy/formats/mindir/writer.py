@@ -21,16 +21,14 @@ from mspy.formats.mindir.schema import (
     TENSOR,
     MindIRSource,
 )
-from mspy.formats.onnx.pieces import Pieces, buffers
+from mspy.formats.onnx.pieces import MAX_MESSAGE_BYTES, Pieces, write_message
 from mspy.ir import Expr, Graph, MonadType, NoneType, ScalarType, TensorType, TupleType, Type
 from mspy.primitives.mindspore.terms import Term, leaves, mapped
 from mspy.primitives.unknown import members_of
 from mspy.support.errors import LimitError
-from mspy.support.files import StrPath, replace_file
+from mspy.support.files import StrPath, unneeded
 from mspy.support.memory import collector_paused
-from mspy.support.progress import track
 
-MAX_MESSAGE_BYTES = 2**31 - 2**20  # Protocol Buffers reads no larger message.
 _ALIGNMENT = 64  # Of external weights, and the size of their file's header.
 
 
@@ -43,7 +41,7 @@ def write_mindir(graph: Graph, path: StrPath) -> None:
     superseded = _superseded(path, folder, graph)
     message, _ = _model(head, main, module, None)
     if message.size <= MAX_MESSAGE_BYTES:
-        _write(path, message)
+        write_message(path, message)
     else:
         # A weights file is never overwritten, so renaming the model switches both at once.
         file = next(f for n in itertools.count() if not (f := folder / f"data_{n}").exists())
@@ -53,17 +51,12 @@ def write_mindir(graph: Graph, path: StrPath) -> None:
         try:
             with contextlib.suppress(OSError):  # Writing into it then says what is wrong.
                 folder.mkdir(exist_ok=True)
-            _write(file, weights)
-            _write(path, message)
+            write_message(file, weights)
+            write_message(path, message)
         except BaseException:
             _remove({file})
             raise
     _remove(superseded)
-
-
-def _write(path: Path, message: Pieces) -> None:
-    with replace_file(path) as file:
-        file.writelines(buffers(track(message.parts, f"writing {path.name}")))
 
 
 def _remove(files: set[Path]) -> None:
@@ -77,10 +70,7 @@ def _superseded(path: Path, folder: Path, graph: Graph) -> set[Path]:
     """The files that are named after the model now at `path`, and hold its weights."""
     files = {f for f in weights_files(path) if f.parent == folder.absolute()}
     original = graph.source.path if isinstance(graph.source, MindIRSource) else None
-    if files and original and original.exists() and not original.samefile(path):
-        needed = {file.resolve() for file in weights_files(original)}
-        return {file for file in files if file.resolve() not in needed}
-    return files
+    return unneeded(files, path, original, weights_files)
 
 
 def _translated(graph: Graph) -> tuple[bytes, bytes, Module]:

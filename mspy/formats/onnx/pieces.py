@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,10 @@ from mspy.ir import Array
 from mspy.ir.dtypes import STRING
 from mspy.passes.weights import chunks
 from mspy.primitives.onnx_names import code_of
+from mspy.support.files import replace_file
+from mspy.support.progress import track
 
+MAX_MESSAGE_BYTES = 2**31 - 2**20  # Protocol Buffers reads no larger message.
 _INLINE_BYTES = 1024  # Smaller tensors are never external: shape inference must read them.
 _ALIGNMENT = 4096  # Of external tensors, so that runtimes can map them.
 _DATA_FIELDS = (
@@ -49,6 +53,11 @@ class Pieces:
             self.parts += inner.parts
             self.size += inner.size
         return self
+
+
+def write_message(path: Path, message: Pieces) -> None:
+    with replace_file(path) as file:
+        file.writelines(buffers(track(message.parts, f"writing {path.name}")))
 
 
 def buffers(parts: Iterable[bytes | Array]) -> Iterator[Any]:

@@ -7,17 +7,15 @@ from pathlib import Path
 
 from mspy import __version__
 from mspy.formats.onnx.graph_writer import Context, GraphWriter
-from mspy.formats.onnx.pieces import Pieces, TensorWriter, buffers
+from mspy.formats.onnx.pieces import MAX_MESSAGE_BYTES, Pieces, TensorWriter, buffers, write_message
 from mspy.formats.onnx.schema import MODEL, OPSET, GraphSource, ModelSource
 from mspy.formats.onnx.spelling import spelled
 from mspy.formats.onnx.tensors import weights_files
 from mspy.ir import Graph
 from mspy.support.errors import LimitError
-from mspy.support.files import replace_file
+from mspy.support.files import unneeded
 from mspy.support.memory import collector_paused
-from mspy.support.progress import track
 
-MAX_MESSAGE_BYTES = 2**31 - 2**20  # Protocol Buffers reads no larger message.
 # The IR version that came with each opset from here on.
 _IR_VERSIONS = {28: 14, 25: 13, 24: 12, 23: 11, 21: 10, 19: 9, 15: 8}
 
@@ -33,7 +31,7 @@ def write_onnx(graph: Graph, path: Path) -> None:
     superseded = _superseded(path, graph)
     message = _model(graph, opset, TensorWriter())
     if message.size <= MAX_MESSAGE_BYTES:
-        _write(path, message)
+        write_message(path, message)
     else:
         # A weights file is never overwritten, so renaming the model switches both at once.
         names = (f"{path.name}{f'.{n}' if n else ''}.data" for n in itertools.count())
@@ -42,20 +40,15 @@ def write_onnx(graph: Graph, path: Path) -> None:
         message = _model(graph, opset, tensors)
         if message.size > MAX_MESSAGE_BYTES:
             raise LimitError("even without its weights, the model passes ONNX's limit of 2 GB")
-        _write(weights, tensors.external)
+        write_message(weights, tensors.external)
         try:
-            _write(path, message)
+            write_message(path, message)
         except BaseException:
             weights.unlink(missing_ok=True)
             raise
     for file in superseded:
         with contextlib.suppress(OSError):
             file.unlink()
-
-
-def _write(path: Path, message: Pieces) -> None:
-    with replace_file(path) as file:
-        file.writelines(buffers(track(message.parts, f"writing {path.name}")))
 
 
 def _source(graph: Graph) -> ModelSource | None:
@@ -66,11 +59,8 @@ def _superseded(path: Path, graph: Graph) -> set[Path]:
     """The files that are named after the model now at `path`, and hold its weights."""
     pattern = re.compile(re.escape(path.name) + r"(\.\d+)?\.data")
     files = {file for file in weights_files(path) if pattern.fullmatch(file.name)}
-    original = (source := _source(graph)) and source.path
-    if files and original and original.exists() and not original.samefile(path):
-        needed = {file.resolve() for file in weights_files(original)}
-        return {file for file in files if file.resolve() not in needed}
-    return files
+    original = source.path if (source := _source(graph)) else None
+    return unneeded(files, path, original, weights_files)
 
 
 def _model(graph: Graph, opset: int, tensors: TensorWriter) -> Pieces:
