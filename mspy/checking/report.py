@@ -101,11 +101,18 @@ class Finding(NamedTuple):
 class Mode(NamedTuple):
     """What another precision mode gives, with no node kept."""
 
-    options: str  # As on the command line.
+    soc_version: str
+    precision_mode: str
     passed: bool
     relative_distance: float  # At the worst output.
     estimated_us: float
     aicpu: int  # How many nodes run on the AI CPU.
+    forecast_us: float | None = None
+
+    @property
+    def options(self) -> str:
+        """As on the command line."""
+        return f"--soc_version {self.soc_version} --precision_mode {self.precision_mode}"
 
 
 class Fix(NamedTuple):
@@ -116,8 +123,9 @@ class Fix(NamedTuple):
     outputs: tuple[Output, ...] = ()
     estimated_us: float | None = None
     aicpu: tuple[str, ...] = ()  # Kept nodes that the AI Core has no float32 kernel for.
-    modes: tuple[Mode, ...] = ()
+    modes: tuple[Mode, ...] = ()  # The target's chip first, and the quickest first.
     basis: str = ""  # The samples that it was found on, and those that it was tried on.
+    forecast_us: float | None = None
 
     @property
     def alternatives(self) -> tuple[str, ...]:
@@ -213,6 +221,7 @@ class Report:
             **self.marks._asdict(),
             "finding": self.finding and self.finding._asdict(),
             "estimated_us": self.summary and self.summary.estimated_us,
+            "forecast_us": self.summary and self.summary.forecast_us,
             "atc": None if self.refused else self.atc,
             "prepare_command": self.prepare_command,
         }
@@ -227,9 +236,10 @@ class Report:
                 "passed_with_fix": self.fix.passed,
                 "outputs_with_fix": [output._asdict() for output in self.fix.outputs],
                 "estimated_us_with_fix": self.fix.estimated_us,
+                "forecast_us_with_fix": self.fix.forecast_us,
                 "aicpu_with_fix": list(self.fix.aicpu),
                 "alternatives": list(self.fix.alternatives),
-                "modes": [mode._asdict() for mode in self.fix.modes],
+                "modes": [{"options": mode.options, **mode._asdict()} for mode in self.fix.modes],
                 "fix_basis": self.fix.basis,
             }
         return data

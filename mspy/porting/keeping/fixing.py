@@ -52,9 +52,10 @@ class Fixer:
 
     def run(self, proven: Callable[[Fix], object]) -> Fix:
         fix = self._found(proven) or Fix(passed=False)
-        modes = list(self._modes(self._target.chip.name))
+        modes = sorted(self._modes(self._target.chip.name), key=_likely_us)
         if not fix.passed and not any(mode.passed for mode in modes):
-            modes += [mode for mode in self._modes(_WIDER_CHIP) if mode.passed][:1]
+            elsewhere = sorted(self._modes(_WIDER_CHIP), key=_likely_us)
+            modes += [mode for mode in elsewhere if mode.passed][:1]
         return fix._replace(modes=tuple(modes))
 
     def _found(self, proven: Callable[[Fix], object]) -> Fix | None:
@@ -148,7 +149,8 @@ class Fixer:
         summary, kept = self._summary(target), set(names)
         moved = tuple(dict.fromkeys(name for name in summary.aicpu if name in kept))
         outputs = worst_outputs(outcomes)
-        fix = Fix(True, target.keep_dtype, outputs, summary.estimated_us, moved, basis=_HOLDS)
+        fix = Fix(True, target.keep_dtype, outputs, summary.estimated_us, moved)
+        fix = fix._replace(basis=_HOLDS, forecast_us=summary.forecast_us)
         if added := set(summary.kernelless) - set(self._summary(self._target).kernelless):
             basis = f"what would mend it has no kernel: {min(each.reason for each in added)}"
             return fix._replace(passed=False, basis=basis)
@@ -186,9 +188,15 @@ class Fixer:
                 outcomes = self._outcomes(target, self._given)[0]
                 judged = (y for y in worst_outputs(outcomes) if y.metric != "ignore")
                 yield Mode(
-                    f"--soc_version {chip} --precision_mode {mode}",
+                    chip,
+                    mode,
                     all(outcome.accurate for outcome in outcomes),
                     max(y.relative_distance for y in judged),
                     summary.estimated_us,
                     len(set(summary.aicpu)),
+                    summary.forecast_us,
                 )
+
+
+def _likely_us(mode: Mode) -> float:
+    return mode.forecast_us or mode.estimated_us
