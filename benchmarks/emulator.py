@@ -1,21 +1,21 @@
-"""The emulator's speed beside onnxruntime and NumPy's sgemm: emulator.py [PART_OR_MODEL...]
+"""The emulator's speed beside its peers and NumPy's sgemm: emulator.py [PART_OR_MODEL...]
 
 The parts are `models`, `families`, `cube`, `moves` and `batch`. Models come from $MSPY_CORPUS/onnx
-(make_corpus.py), and those of other families from $MSPY_CORPUS/extra (make_families.py), if it
-exists. `models` also draws docs/emulator-speed.svg. Needs onnxruntime, threadpoolctl and
-matplotlib.
+(make_corpus.py) and $MSPY_CORPUS/field, and those of other families from $MSPY_CORPUS/extra
+(make_families.py), if it exists. A model is named as `bert`, or with its folder as `extra/swin`.
+`models` also draws docs/emulator-speed.svg. Needs the dependency group `benchmarks`.
 """
 
 import argparse
 import os
-import statistics
-import time
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-import onnxruntime as ort
 from harness import ONNX_MODELS, corpus, geometric_mean, machine, print_table
+from peak import peak_flops
+from peers import THREADS, VERSIONS, in_turns, peer_calls
 from threadpoolctl import ThreadpoolController
 
 import mspy
@@ -24,9 +24,10 @@ from mspy.emulator import instruction_sets
 from mspy.emulator.single import kernel_executable
 from mspy.tbe import kernel_json
 
-THREADS = 2
 CHART = Path(__file__).parents[1] / "docs" / "emulator-speed.svg"
-MODELS = [*ONNX_MODELS, "mobilenet_v2", "whisper_encoder"]
+DEPLOYED = ["ppocr_det", "ppocr_rec", "detr"]
+MODELS = [*ONNX_MODELS, "mobilenet_v2", "whisper_encoder", *DEPLOYED]
+TINY = ["silero"]  # A run takes a fraction of a millisecond, so it stands outside the mean.
 BATCHED = ["resnet50", "minilm"]
 # BERT-base on 128 tokens: batch, M, K, N.
 PRODUCTS = [
@@ -61,72 +62,74 @@ MOVES = [
 ]
 
 
-def wait_for_idle_threads():
-    """onnxruntime's and OpenBLAS's workers spin after a call, which would slow the next side."""
-    for _ in range(100):
-        before = time.process_time()
-        time.sleep(0.01)
-        if time.process_time() - before < 0.002:
-            return
+class Timing(NamedTuple):
+    ours: float
+    peers: dict[str, float]
+    flops: int  # Of its products and convolutions.
+    distance: float
+
+    @property
+    def ratio(self):
+        return self.ours / min(self.peers.values())
 
 
-def in_turns(calls, rounds, seconds):
-    """Each call's time: the mean over its turns of each turn's median.
-
-    A shared host's cores have a fast and a slow pace, and one median of all the calls could fall on
-    either. Each turn begins with an untimed call. A call that returns a float has timed itself.
-    """
-    times = [[] for _ in calls]
-    for _ in range(rounds):
-        for call, medians in zip(calls, times, strict=True):
-            wait_for_idle_threads()
-            call()
-            taken, deadline = [], time.perf_counter() + seconds
-            while (start := time.perf_counter()) < deadline:
-                result = call()
-                taken.append(result if type(result) is float else time.perf_counter() - start)
-            medians.append(statistics.median(taken))
-    return [statistics.fmean(medians) for medians in times]
+def located(name):
+    """A model's file and its inputs. A deployed model has several samples, and takes the first."""
+    if "/" not in name:
+        name = f"{'field' if name in DEPLOYED + TINY else 'onnx'}/{name}"
+    if name.startswith("field/"):
+        sample = min(corpus(f"{name}.samples").iterdir())
+    else:
+        sample = corpus(f"{name}.inputs.npz")
+    return corpus(f"{name}.onnx"), dict(np.load(sample))
 
 
 def compiled(name, batch=1):
-    given = np.load(corpus(f"{name}.inputs.npz"))
+    model, given = located(name)
     inputs = {key: np.concatenate([x] * batch) if batch > 1 else x for key, x in given.items()}
     shapes = {key: array.shape for key, array in inputs.items()}
-    return mspy.compile(mspy.load(corpus(f"{name}.onnx")), input_shape=shapes), inputs
+    return mspy.compile(mspy.load(model), input_shape=shapes), inputs
 
 
-def time_model(name, seconds):
-    """The emulator's seconds, onnxruntime's, and the distance between their results."""
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = THREADS
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
+def time_model(name, rounds, seconds):
     program, inputs = compiled(name)
-    session = ort.InferenceSession(corpus(f"{name}.onnx"), options)
-    calls = partial(program.run, inputs, threads=THREADS), partial(session.run, None, inputs)
-    emulated, exact = next(iter(calls[0]().values())), calls[1]()[0]
-    exact = exact.astype(np.float64)
+    ours, peers = partial(program.run, inputs, threads=THREADS), peer_calls(*located(name))
+    emulated, exact = next(iter(ours().values())), peers["onnxruntime"]()[0].astype(np.float64)
     distance = np.linalg.norm(emulated - exact) / np.linalg.norm(exact)
-    return *in_turns(calls, rounds=7, seconds=seconds), distance
+    flops = sum(step.flops for step in program.profile(inputs, threads=THREADS)[1])
+    first, *others = in_turns([ours, *peers.values()], rounds, seconds)
+    return Timing(first, dict(zip(peers, others, strict=True)), flops, distance)
 
 
-def time_models(names, folder="onnx", seconds=0.15):
-    results = {name: time_model(f"{folder}/{name}", seconds) for name in names}
-    ratios = {name: ours / theirs for name, (ours, theirs, _) in results.items()}
-    rows = [
-        (name, f"{1e3 * ours:.1f}", f"{1e3 * theirs:.1f}", f"{ratios[name]:.2f}", f"{distance:.2g}")
-        for name, (ours, theirs, distance) in results.items()
-    ]
-    rows.append(("Geometric mean", "", "", f"{geometric_mean(ratios.values()):.2f}", ""))
-    print_table(["Model", "mspy, ms", "onnxruntime, ms", "Ratio", "Relative distance"], rows)
+def time_models(names, rounds, seconds=0.15):
+    """Gives the ratios that count towards the mean."""
+    peak, ratios = peak_flops(THREADS), {}
+    print(f"\nBare multiply-adds reach {peak / 1e9:.0f} GFLOP/s on {THREADS} threads.")
+
+    def row(name):
+        timing = time_model(name, rounds, seconds)
+        if name not in TINY:
+            ratios[name] = timing.ratio
+        times = (f"{1e3 * time:.4g}" for time in (timing.ours, *timing.peers.values()))
+        share = timing.flops / timing.ours / peak
+        return name, *times, f"{timing.ratio:.2f}", f"{share:.0%}", f"{timing.distance:.2g}"
+
+    def rows():
+        yield from (row(name) for name in names if name not in TINY)
+        if len(ratios) > 1:
+            yield "Geometric mean", "", "", "", f"{geometric_mean(ratios.values()):.2f}", "", ""
+        yield from (row(name) for name in names if name in TINY)
+
+    times = [f"{side}, ms" for side in ("mspy", "onnxruntime", "OpenVINO")]
+    print_table(["Model", *times, "Over the faster", "Share of the peak", "Distance"], rows())
     return ratios
 
 
-def time_families():
+def time_families(rounds):
     folder = corpus("") / "extra"
     names = sorted(path.name.removesuffix(".inputs.npz") for path in folder.glob("*.inputs.npz"))
-    if names := [name for name in names if (folder / f"{name}.onnx").exists()]:
-        time_models(names, "extra", seconds=0.03)
+    if names := [f"extra/{name}" for name in names if (folder / f"{name}.onnx").exists()]:
+        time_models(names, rounds, seconds=0.03)
 
 
 def kernel_seconds(executable, inputs, threads):
@@ -203,7 +206,7 @@ def time_moves():
 
 
 def batch_row(name):
-    pairs = compiled(f"onnx/{name}"), compiled(f"onnx/{name}", batch=10)
+    pairs = compiled(name), compiled(name, batch=10)
     calls = [partial(program.run, inputs, threads=THREADS) for program, inputs in pairs]
     one, ten = in_turns(calls, rounds=5, seconds=0.2)
     small, large = (program.executable().manifest.arena_bytes / 1e6 for program, _ in pairs)
@@ -227,31 +230,33 @@ def draw(ratios, path):
     axes.invert_yaxis()
     axes.margins(x=0.1)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.set_xlabel(f"Time of mspy's float16 run over onnxruntime's float32, on {THREADS} threads")
+    axes.set_xlabel(
+        f"mspy's time in float16 over the faster peer's in float32, on {THREADS} threads"
+    )
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "mspy"}):
         figure.savefig(path, metadata={"Date": None})
 
 
 def main():
-    others = {
-        "families": time_families,
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*")
+    parser.add_argument("--chart", type=Path, default=CHART, help="an SVG or PNG file to draw in")
+    parser.add_argument("--rounds", type=int, default=7, help="turns that each side has at a model")
+    args = parser.parse_args()
+    parts = {
+        "models": lambda: draw(time_models(MODELS + TINY, args.rounds), args.chart),
+        "families": partial(time_families, args.rounds),
         "cube": time_cube,
         "moves": time_moves,
         "batch": time_batches,
     }
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["models", *others])
-    parser.add_argument("--chart", type=Path, default=CHART, help="an SVG or PNG file to draw in")
-    args = parser.parse_args()
     isa = os.environ.get("MSPY_ISA", instruction_sets()[0])
-    print(f"{machine()}, {isa}, onnxruntime {ort.__version__}, NumPy {np.__version__}")
-    for part in args.parts:
-        if part == "models":
-            draw(time_models(MODELS), args.chart)
-        elif part in others:
-            others[part]()
-        else:
-            time_models([part])
+    print(f"{machine()}, {isa}, {VERSIONS}, NumPy {np.__version__}")
+    if models := [name for name in args.parts if name not in parts]:
+        time_models(models, args.rounds)
+    for name in args.parts or parts:
+        if name in parts:
+            parts[name]()
 
 
 if __name__ == "__main__":
