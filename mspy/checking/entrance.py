@@ -1,12 +1,15 @@
 """What the compiled model does to an input before its first node: AIPP, or rounding to float16."""
 
+import functools
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mspy.cann.aipp import CHANNELS, NV12, Aipp
+from mspy.cann.aipp import CHANNELS, GREY, NV12, XRGB, Aipp
 from mspy.cann.options import AtcOptions
+from mspy.formats.pictures import MODES, PictureReader, batch_of, load_picture
 from mspy.ir import Array, DType, Expr, Graph, TensorType, Type, Value, dims
 from mspy.ir.dtypes import FLOAT16, FLOATS
 from mspy.passes.inputs import bind_inputs
@@ -48,6 +51,10 @@ class Entrance:
         changed |= {name: self._image_type(name) for name in self._aipps}
         return {name: changed.get(name, kind) for name, kind in types.items()}
 
+    @property
+    def picture_readers(self) -> dict[str, PictureReader]:
+        return {name: functools.partial(self._picture, name) for name in self._aipps}
+
     def model_shapes(self, given: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
         return {
             name: self._model_shape(name, self._image(name, x).shape)
@@ -83,6 +90,23 @@ class Entrance:
         luma, chroma = np.split(array, [array.shape[1] * 2 // 3], axis=1)
         planes = (luma, rows * 2 // 3), (chroma, rows // 3)
         return np.concatenate([_repeated(plane, (batch, n, *rest)) for plane, n in planes], 1)
+
+    def _picture(self, name: str, path: Path) -> Array:
+        """The bytes that the board would get, in the order that AIPP's swaps undo."""
+        aipp, (batch, rows, width, channels) = self._aipps[name], self._image_type(name).shape
+        if aipp.input_format == NV12:
+            height = rows * 2 // 3 if isinstance(rows, int) else rows
+            pixels = load_picture(path, "YCbCr", height, width, step=2)
+            chroma = pixels[::2, ::2, [2, 1] if aipp.rbuv_swap else [1, 2]]
+            planes = pixels[..., :1], chroma.reshape(len(chroma), -1, 1)
+            return batch_of(np.concatenate(planes), batch)
+        assert isinstance(channels, int)
+        pixels = load_picture(path, MODES[channels], rows, width)
+        if aipp.rbuv_swap and aipp.input_format != GREY:
+            pixels = pixels[..., [2, 1, 0, 3][:channels]]
+        if aipp.ax_swap and aipp.input_format == XRGB:
+            pixels = np.roll(pixels, 1, -1)
+        return batch_of(pixels, batch)
 
     def _image(self, name: str, given: Any) -> Any:
         """With four dims. One image may lack its batch, and one of a single plane its channel."""

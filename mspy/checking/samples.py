@@ -89,7 +89,8 @@ class Feeder:
         path = os.PathLike if takes_text else os.PathLike | str
         if listed and all(isinstance(each, path) for each in listed):
             optional = [*self.feedback.values(), *self.implied]
-            files = find_samples(listed, self.entrance.file_types(free), optional)
+            types, readers = self.entrance.file_types(free), self.entrance.picture_readers
+            files = find_samples(listed, types, optional, readers)
             return [Sample(file.name, file.load, file.paths) for file in files]
         if not listed or not all(isinstance(each, Mapping) for each in listed):
             names = list(self.types if len(listed) == len(self.types) else free)

@@ -23,7 +23,7 @@ _OPTIONS = (
         type=options.PATH,
         multiple=True,
         metavar="FILE_OR_FOLDER...",
-        help="Real inputs, as .npz, .npy or raw .bin files.  [default: seeded inputs]",
+        help="Real inputs: .npz, .npy or raw .bin files, or pictures.  [default: seeded inputs]",
     ),
     click.option(
         "--bind",

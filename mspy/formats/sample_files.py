@@ -1,7 +1,7 @@
 """Finding the samples in the files and folders that a user names.
 
-A .npz file is a whole sample. A .npy or .bin file is one array, whose input is told by its place in
-a list with commas, as in msame and ais_bench, or by its name or its folder's.
+A .npz file is a whole sample. A .npy file, a .bin file or a picture is one array, whose input is
+told by its place in a list with commas, as in msame and ais_bench, or by its name or its folder's.
 """
 
 import os
@@ -13,10 +13,11 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
+from mspy.formats import pictures
 from mspy.formats.arrays import is_numpy_file, load_arrays
 from mspy.formats.raw_arrays import load_raw
 from mspy.ir import Array, Type
-from mspy.support.errors import FileError, InputError, ModelWarning
+from mspy.support.errors import Error, FileError, InputError, ModelWarning
 from mspy.support.files import StrPath
 from mspy.support.text import counted
 
@@ -24,7 +25,7 @@ InputTypes: TypeAlias = Mapping[str, Type | None]
 _Roles: TypeAlias = dict[str, Path]
 """For some of the inputs, the file that holds it, or a folder with a file for each sample."""
 
-_ONE_ARRAY = (".bin", ".npy")
+_ONE_ARRAY = (".bin", ".npy", *pictures.SUFFIXES)
 _DROPPINGS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found")
 _NUMBERED = re.compile(r"(|.*_)input_?(\d+)", re.IGNORECASE)
 _PROMPT = "input_ids"
@@ -32,8 +33,15 @@ _LISTED = 6
 
 
 class _Inputs:
-    def __init__(self, types: InputTypes, optional: Collection[str]) -> None:
+    def __init__(
+        self,
+        types: InputTypes,
+        optional: Collection[str],
+        readers: Mapping[str, pictures.PictureReader],
+    ) -> None:
         self.types = types
+        found = {name: readers.get(name) or pictures.bytes_reader(x) for name, x in types.items()}
+        self.readers = {name: reader for name, reader in found.items() if reader}
         self.required = [name for name in types if name not in optional]
         counts = Counter(map(_plain, types))
         # Longest first, so that `mask` is not found at the end of `pad_mask`.
@@ -50,6 +58,22 @@ class _Inputs:
 
     def named(self, stem: str) -> str | None:
         return stem if stem in self.types else self.by_plain_name.get(_plain(stem))
+
+    def listing(self, folder: Path) -> list[Path]:
+        """Pictures beside arrays are what those were made from, and no samples."""
+        paths = _listing(folder)
+        others = {path for path in paths if not pictures.is_picture(path)}
+        if self.readers and all(map(Path.is_dir, others)):
+            return paths
+        lacking = self.readers.keys() - {self.named(_stem(path)) for path in others}
+        return [path for path in paths if path in others or self.named(_stem(path)) in lacking]
+
+    def array(self, name: str, path: Path) -> Array:
+        if not pictures.is_picture(path):
+            return _only_array(path)
+        if name not in self.readers:
+            raise pictures.takes_no_pictures(path)
+        return self.readers[name](path)
 
     def __str__(self) -> str:
         names = ", ".join(self.required[:_LISTED]) + (", ..." if self.required[_LISTED:] else "")
@@ -71,12 +95,12 @@ class SampleFile(NamedTuple):
 
         With `types`, raw files are read as those, and not as the types that they were found by.
         """
-        if not self.gives and not is_raw(self.paths[0]):
+        if not (self.gives or is_raw(self.paths[0]) or pictures.is_picture(self.paths[0])):
             return self._by_name(load_arrays(self.paths[0]))
         gives = self.gives or (_lone_input(self.paths[0], self.inputs),)
         files = dict(zip(gives, self.paths, strict=True))
         raw = {name: path for name, path in files.items() if is_raw(path)}
-        arrays = {name: _only_array(path) for name, path in files.items() if name not in raw}
+        arrays = {x: self.inputs.array(x, path) for x, path in files.items() if x not in raw}
         arrays |= load_raw(raw, types or self.inputs.types, arrays)
         return {name: arrays[name] for name in gives}
 
@@ -94,13 +118,17 @@ class SampleFile(NamedTuple):
 
 
 def find_samples(
-    sources: Sequence[StrPath], inputs: InputTypes, optional: Collection[str] = ()
+    sources: Sequence[StrPath],
+    inputs: InputTypes,
+    optional: Collection[str] = (),
+    readers: Mapping[str, pictures.PictureReader] | None = None,
 ) -> list[SampleFile]:
     """The samples in order.
 
     `inputs` are those that files may give, in the model's order. The `optional` ones have defaults.
+    `readers` make an input's array of a picture, where its type does not tell how.
     """
-    wanted = _Inputs(inputs, optional)
+    wanted = _Inputs(inputs, optional, readers or {})
     samples: list[SampleFile] = []
     for are_lists, run in groupby(map(_parts, sources), key=lambda parts: len(parts) > 1):
         if are_lists:
@@ -174,11 +202,11 @@ def _from_paths(
         elif not path.is_dir():
             samples.append(SampleFile(str(path), (path,), inputs))
         elif not any(path.samefile(outer) for outer in within):
-            found = _from_paths(_listing(path), inputs, (*within, path))
+            found = _from_paths(inputs.listing(path), inputs, (*within, path))
             if not (found or within):
                 raise _no_samples(path)
             samples += found
-    if skipped := [path for path in skipped if not path.is_dir() or _listing(path)]:
+    if skipped := [path for path in skipped if not path.is_dir() or inputs.listing(path)]:
         more = f" and {len(skipped) - 1} more" if skipped[1:] else ""
         message = f"skipping `{skipped[0]}`{more}: not laid out like the inputs in the same folder"
         warnings.warn(message, ModelWarning, stacklevel=2)
@@ -234,7 +262,7 @@ def _role(path: Path, inputs: _Inputs) -> tuple[str, tuple[Path, str]] | None:
 def _paired(roles: _Roles, inputs: _Inputs, name: str | None = None) -> list[SampleFile]:
     """Folders pair their files by order. A file beside folders belongs to every sample."""
     roles = {given: roles[given] for given in inputs.types if given in roles}
-    columns = {path: _files(path) for path in roles.values() if path.is_dir()}
+    columns = {path: _files(path, inputs) for path in roles.values() if path.is_dir()}
     counts = {len(files) for files in columns.values()}
     if len(counts) > 1:
         sizes = ", ".join(f"`{path}` has {len(files)}" for path, files in columns.items())
@@ -250,8 +278,8 @@ def _paired(roles: _Roles, inputs: _Inputs, name: str | None = None) -> list[Sam
     return [SampleFile(label or ",".join(map(str, row)), row, inputs, tuple(roles)) for row in rows]
 
 
-def _files(folder: Path) -> list[Path]:
-    if files := [path for path in _listing(folder) if not path.is_dir()]:
+def _files(folder: Path, inputs: _Inputs) -> list[Path]:
+    if files := [path for path in inputs.listing(folder) if not path.is_dir()]:
         return files
     raise _no_samples(folder)
 
@@ -281,7 +309,7 @@ def _is_whole(path: Path, inputs: _Inputs) -> bool:
     """Whether a path holds whole samples, and so is not one input's share of them."""
     if not path.is_dir():
         return path.suffix.lower() not in _ONE_ARRAY
-    members = _listing(path)
+    members = inputs.listing(path)
     if not any(member.suffix.lower() in _ONE_ARRAY for member in members):
         return True
     if inputs.named(path.name):
@@ -324,8 +352,10 @@ def _lone_input(path: Path, inputs: _Inputs) -> str:
     )
 
 
-def _no_samples(folder: Path) -> FileError:
+def _no_samples(folder: Path) -> Error:
+    if picture := next(filter(pictures.is_picture, folder.rglob("[!.]*")), None):
+        return pictures.takes_no_pictures(picture)
     return FileError(
-        f"the folder `{folder}` holds no .npz, .npy or .bin files",
+        f"the folder `{folder}` holds no .npz, .npy or .bin files, and no pictures",
         hint="save the model's inputs there, as in `np.savez(path, input_ids=ids, mask=mask)`",
     )
