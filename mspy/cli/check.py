@@ -16,7 +16,7 @@ from mspy.cli.outputs import require_safe_outputs
 from mspy.cli.referral import prepare_command, prepare_may_help
 from mspy.cli.sampling import Sampling, model_and_samples
 from mspy.formats.loading import load
-from mspy.porting.check import Concluded, concluded, new_check
+from mspy.porting.concluding import Concluded, concluded, new_check
 from mspy.support.text import counted
 
 FAILED = 1

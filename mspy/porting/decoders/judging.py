@@ -14,7 +14,7 @@ from mspy.checking.report import Finding, Output, Report, SampleReport
 from mspy.checking.samples import Named, Sample, evenly_spaced
 from mspy.ir import Array, Graph
 from mspy.passes.weights import release_pages
-from mspy.porting.check import check_with
+from mspy.porting.concluding import check_with
 from mspy.porting.decoders.interface import DecoderPorts
 from mspy.porting.decoders.running import Continuation, EmulatedHost, pieces
 from mspy.porting.decoders.scoring import Agreement

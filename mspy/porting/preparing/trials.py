@@ -17,7 +17,7 @@ from mspy.checking.samples import Feeder, Sample, evenly_spaced
 from mspy.checking.subject import Subject, all_nodes
 from mspy.device import chip_named
 from mspy.ir import Array, Graph
-from mspy.porting.check import check_with
+from mspy.porting.concluding import check_with
 from mspy.porting.preparing.comparing import Difference
 from mspy.porting.preparing.folder import MODEL, TAIL, command_line, written
 from mspy.porting.preparing.report import Preparation, Repair

@@ -1,0 +1,84 @@
+"""A check, and the search for a fix where it fails."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from mspy.cann.options import AtcOptions
+from mspy.checking.checker import Check
+from mspy.checking.measures.judge import Metrics
+from mspy.checking.metrics import Marks
+from mspy.checking.report import Fix, Report
+from mspy.checking.samples import Samples
+from mspy.ir import Graph
+from mspy.porting.atc import target_of
+from mspy.porting.covering import for_each_case, require_fit_for_profiles, with_shapes_of_run
+from mspy.porting.keeping.fixing import Fixer
+from mspy.support.files import StrPath
+
+
+class Concluded(NamedTuple):
+    report: Report
+    options: AtcOptions  # With the shapes that were checked, and the mode by its plain name.
+
+
+def check_with(
+    graph: Graph,
+    inputs: Samples | None,
+    options: AtcOptions,
+    bind: Mapping[str, Any] | None = None,
+    feedback: Mapping[str, str] | None = None,
+    metric: Metrics | None = None,
+    reference: Graph | StrPath | None = None,
+    marks: Marks | None = None,
+    fix: bool = False,
+) -> Report:
+    """As `check`, with ATC's options as a record."""
+    made = new_check(graph, inputs, options, bind, feedback, metric, reference, marks)
+    return concluded(made, options, fix).report
+
+
+def new_check(
+    graph: Graph,
+    inputs: Samples | None,
+    options: AtcOptions,
+    bind: Mapping[str, Any] | None = None,
+    feedback: Mapping[str, str] | None = None,
+    metric: Metrics | None = None,
+    reference: Graph | StrPath | None = None,
+    marks: Marks | None = None,
+) -> Check:
+    """Not yet run."""
+    target = target_of(options.verified())
+    made = Check(
+        graph, inputs, target, marks or Marks(), options, bind, feedback, metric, reference
+    )
+    require_fit_for_profiles(made.feeder)
+    if inputs is not None:
+        made.samples = for_each_case(made.samples, made.feeder)
+    return made
+
+
+def concluded(
+    check: Check,
+    options: AtcOptions,
+    fix: bool = False,
+    proven: Callable[[Fix], object] = lambda _: None,
+) -> Concluded:
+    report = with_fix(check, proven) if fix else check.run().report
+    for sample in () if report.samples else check.samples:  # ATC may take what mspy cannot run.
+        check.feeder.feed(sample, {}, {})
+    options = with_shapes_of_run(options, check.feeder)._replace(precision_mode=report.target.mode)
+    return Concluded(dataclasses.replace(report, input_shape=options.shapes.text), options)
+
+
+def with_fix(check: Check, proven: Callable[[Fix], object] = lambda _: None) -> Report:
+    """`proven` hears of each fix that holds on all samples, while a better one is sought."""
+    report, bench, outcomes = check.run(remembers=True)
+    fix = Fix(passed=False)
+    if report.needs_no_fix:
+        us = report.summary.estimated_us if report.summary else None
+        fix = Fix(True, report.target.keep_dtype, report.outputs, us)
+    elif report.accurate is False and not report.unsupported:
+        fix = Fixer(bench, check.samples, outcomes, report.target, report.seeded).run(proven)
+    return dataclasses.replace(report, fix=fix)
