@@ -1,6 +1,5 @@
 """Reading by mapping, and writing so that a failure leaves the earlier output whole."""
 
-import codecs
 import contextlib
 import json
 import mmap
@@ -18,7 +17,6 @@ from mspy.support.errors import FileError
 StrPath = str | os.PathLike[str]
 Judge = Callable[[memoryview], None]
 
-_UTF_16 = "it has zero bytes, as UTF-16 does"
 _CHECKED_BYTES = 1 << 22
 _clean_ups: list[Callable[[], None]] = []
 
@@ -46,22 +44,25 @@ def read_text(path: StrPath, what: str = "file") -> str:
     with _reading(path, what):
         try:
             text = Path(path).read_text("utf-8-sig")
-            if "\0" not in text:
-                return text
-            cause = _UTF_16
         except UnicodeDecodeError as error:
-            cause = _UTF_16 if b"\0" in error.object else f"byte {error.start} is not valid"
-            if error.object.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-                cause = "it is UTF-16"
-    raise FileError(f"the {what} `{path}` is not UTF-8 text: {cause}", hint="save it as UTF-8")
+            raise _not_text(path, what, f"byte {error.start} is not valid") from None
+    if "\0" in text:
+        raise _not_text(path, what, "it has zero bytes")
+    return text
 
 
 def read_json(path: StrPath, what: str = "file", hint: str | None = None) -> Any:
     try:
-        return json.loads(bytes(map_file(path, what)))
+        return json.loads(read_text(path, what))
     except (ValueError, RecursionError) as error:
-        cause = "it is not UTF-8 text" if isinstance(error, UnicodeError) else error
-        raise FileError(f"the {what} `{path}` is not JSON: {cause}", hint=hint) from None
+        raise FileError(f"the {what} `{path}` is not JSON: {error}", hint=hint) from None
+
+
+def _not_text(path: StrPath, what: str, cause: str) -> FileError:
+    return FileError(
+        f"the {what} `{path}` is not UTF-8 text: {cause}",
+        hint="save it as UTF-8, and not as UTF-16 (Windows's `Unicode`), GBK or ANSI",
+    )
 
 
 @contextlib.contextmanager

@@ -54,10 +54,11 @@ def test_text_as_editors_save_it(tmp_path, encoding):
 
 @pytest.mark.parametrize("text", ["node\n", "naïve\n", "平方\n"])
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
-def test_utf_16_is_refused_by_name(tmp_path, text, encoding):
+@pytest.mark.parametrize("read", [read_text, read_json])
+def test_utf_16_is_refused(tmp_path, text, encoding, read):
     (tmp_path / "list").write_bytes(text.encode(encoding))
-    with pytest.raises(mspy.Error, match=r"is not UTF-8 text: .*UTF-16"):
-        read_text(tmp_path / "list")
+    with pytest.raises(mspy.Error, match=r"(?s)is not UTF-8 text: .*UTF-16"):
+        read(tmp_path / "list")
 
 
 @pytest.mark.parametrize("read", [read_text, read_json])
