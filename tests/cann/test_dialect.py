@@ -380,6 +380,19 @@ def test_quotients_and_remainders_stay_exact_on_the_chip(dtype, soc):
     np.testing.assert_array_equal(list(program.run([x]).values()), oracle(model, {"x": x}))
 
 
+@pytest.mark.parametrize(("dividend", "widened"), [("x", True), ("small", False)])
+def test_int32_is_divided_in_int64_unless_the_core_provably_gets_it_right(dividend, widened):
+    nodes = f"small = Clip(x, zero, most)  y = Div({dividend}, three)"
+    constants = "int32 zero = {0}, int32 most = {16777216}, int32 three = {3}"
+    model = model_of(13, "int32[4096] x", "int32[4096] y", constants, nodes)
+    after, changes = same_in_dialect(model)
+    assert any(each.rule == "integer_division" for each in changes) == widened
+    x = np.random.default_rng(0).integers(-(2**25), 2**25, 4096, np.int32)
+    np.testing.assert_array_equal(
+        mspy.compile(read(after)).run([x])["y"], oracle(model, {"x": x})[0]
+    )
+
+
 @pytest.mark.parametrize("seed", range(int(os.environ.get("MSPY_RANDOM_GRAPHS", "60"))))
 def test_a_random_graph_keeps_its_results(seed):
     graph = RandomGraph(seed, rounds=False)

@@ -47,7 +47,7 @@ def in_dialect(graph: Graph, chip: Chip, toolkit: Toolkit) -> Converted:
     with collector_paused():
         in_int8, quantising = in_cann_int8(graph)
         best = _best_conversion(in_int8, chip, toolkit)
-        best.leave_the_cpu()
+        best.place_integers()
         renamed = name_uniquely(best.graph, best.parts)
         restate_header(best.graph)
     changes = [*_changes_to_the_whole(graph, best), *quantising, *best.changes()]
@@ -97,18 +97,17 @@ class _Conversion:
             self._record(obstacle.rule, f"{obstacle.reason}: {remedy}", node)
         return self._adopted(node, results)
 
-    def leave_the_cpu(self) -> None:
+    def place_integers(self) -> None:
         placement = CoreDtypes(self.dialect.toolkit, self.dialect.chip)
 
         def moved(node: Node) -> Sequence[Value] | None:
-            if (dtype := placement.better_dtype(node)) is None:
+            if (move := placement.move(node)) is None:
                 return None
-            message = f"the AI Core has a kernel in {dtype}, which holds every value: cast to that"
             if node not in self.parts:
-                self._record("ai_cpu", message, node)
-            return self._adopted(node, placement.in_dtype(node, dtype))
+                self._record(move.rule, move.reason, node)
+            return self._adopted(node, placement.in_dtype(node, move.dtype))
 
-        legalise(self.graph, lambda node: placement.better_dtype(node) is None, [moved])
+        legalise(self.graph, lambda node: placement.move(node) is None, [moved])
 
     def _record(self, rule: str, message: str, node: Node) -> None:
         self._mended.setdefault((rule, message), {})[node.name] = None

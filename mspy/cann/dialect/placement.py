@@ -1,7 +1,7 @@
-"""Moving integer arithmetic off the AI CPU, into a dtype that holds all its values."""
+"""Moving integer arithmetic into a dtype that the chip gets right, if it can on the AI Core."""
 
 from collections.abc import Sequence
-from typing import Final
+from typing import Final, NamedTuple
 
 from mspy.cann.dialect.dtypes import cast
 from mspy.cann.dialect.ranges import Ranges, fits, is_whole
@@ -38,6 +38,19 @@ _OPERANDS: Final[dict[type, slice]] = {
 }
 
 
+class Move(NamedTuple):
+    dtype: DType
+    rule: str
+    reason: str
+
+
+_WIDE_DIVISION: Final = Move(
+    INT64,
+    "integer_division",
+    "the AI Core divides int32 in float32, and rounds down: cast to int64",
+)
+
+
 class CoreDtypes:
     """Nodes are to be asked about in the order in which they run.
 
@@ -47,19 +60,19 @@ class CoreDtypes:
     def __init__(self, toolkit: Toolkit, chip: Chip) -> None:
         self._toolkit, self._chip, self._ranges = toolkit, chip, Ranges()
 
-    def better_dtype(self, node: Node) -> DType | None:
+    def move(self, node: Node) -> Move | None:
         span, operands = self._ranges.note(node), _operands(node)
         if not operands or not all(map(is_whole, (*operands, node.output))):
             return None
         if node.output.tensor.items is not None:  # ATC works out shapes on the host.
             return None
         spans, own = list(map(self._ranges.of, operands)), operands[0].dtype
+        if isinstance(node.op, RealDiv) and not all(0 <= a <= b <= _EXACT for a, b in spans):
+            return _WIDE_DIVISION if own == INT32 else None
         if not isinstance(node.op, Comparison | ArgReduction):
             if span is None or not fits(span, own):
                 return None
             spans.append(span)
-        if isinstance(node.op, RealDiv) and not all(0 <= a <= b <= _EXACT for a, b in spans):
-            return None  # The AI Core divides integers in float32, and rounds down.
         types, table = parsed_types(node), kernel_table(self._toolkit, self._chip.series)
         now = table.place(types, own.name)
         for dtype in () if now == "core" or own == BOOL else (INT32, INT64):
@@ -67,7 +80,8 @@ class CoreDtypes:
             # Where code decides a kernel's dtypes, int32 is among them on every chip.
             gains = then == "core" or (now is then is None and (own, dtype) == (INT64, INT32))
             if gains and all(fits(each, dtype) for each in spans):
-                return dtype
+                why = f"the AI Core has a kernel in {dtype}, which holds every value: cast to that"
+                return Move(dtype, "ai_cpu", why)
         return None
 
     def in_dtype(self, node: Node, dtype: DType) -> Sequence[Value]:
