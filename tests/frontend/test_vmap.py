@@ -152,6 +152,51 @@ def test_it_traces_once_per_signature():
     assert len(seen) == 3
 
 
+GAIN = 2.0
+
+
+class Layer:
+    __slots__ = ("weight",)
+    shift = 0.0
+
+    def __call__(self, x):
+        return x * np.abs(self.weight) + self.shift
+
+
+def test_what_a_function_reads_beside_its_arguments_is_never_stale(monkeypatch):
+    layer, settings, power = Layer(), {"offsets": [1.0]}, 1
+    layer.weight, inner = normal(3), mspy.vmap(lambda x: x**power)
+
+    def fn(x):
+        return inner(layer(x)) * GAIN + sum(settings["offsets"])
+
+    def rebind():
+        nonlocal power
+        power = 2
+
+    mapped, x = mspy.vmap(fn), normal(4, 3)
+    for change in [
+        lambda: None,
+        rebind,
+        lambda: monkeypatch.setitem(globals(), "GAIN", 3.0),
+        lambda: settings["offsets"].append(5.0),
+        lambda: layer.weight.fill(-7),
+        lambda: setattr(layer, "weight", normal(3)),
+        lambda: monkeypatch.setattr(Layer, "shift", 1.0),
+    ]:
+        change()
+        expected = (x * np.abs(layer.weight) + Layer.shift) ** power * GAIN
+        np.testing.assert_allclose(mapped(x), expected + sum(settings["offsets"]), rtol=1e-5)
+
+
+def test_each_call_draws_anew():
+    rng = np.random.default_rng(0)
+    mapped = mspy.vmap(lambda x: x + rng.normal())
+    assert [mapped(np.zeros(1))[0] for _ in range(3)] == list(
+        np.random.default_rng(0).normal(size=3)
+    )
+
+
 def collatz(n):
     def step(state):
         n, count = state

@@ -15,6 +15,7 @@ from mspy.frontend.tracing.state import assign
 from mspy.frontend.tracing.trace import argument_paths, finish
 from mspy.frontend.tracing.tracer import Parameter, ParameterSlice, Tracer, UnknownValue
 from mspy.frontend.tracing.trees import LEAF, Tree, flatten, leaves_like
+from mspy.frontend.vmap.surroundings import Surroundings
 from mspy.ir import Dim, Expr, Graph, Node, TensorType, Value, dims, run_graph, symbol
 from mspy.passes.inference import typed
 from mspy.passes.interpreter import owned
@@ -171,6 +172,7 @@ class _Recorded(NamedTuple):
     constants: dict[Value, Any]
     nodes: list[Node]
     memory: int
+    surroundings: Surroundings
 
     def run(self, arrays: Sequence[Any]) -> Any:
         with np.errstate(all="ignore"), loops.RecycledMemory(self.memory):
@@ -193,13 +195,13 @@ class _Mapped:
             return self.stage(outer, *flatten((args, kwargs)))
         plain = not kwargs and all(type(x) is np.ndarray and x.dtype.isnative for x in args)
         signature: Any = plain and tuple([(x.dtype, x.shape) for x in args])
-        if plain and (entry := self.graphs.get(signature)):  # The usual call needs no tree.
+        if plain and (entry := self.cached(signature)):  # The usual call needs no tree.
             return entry.run(args)
         leaves, tree = flatten((args, kwargs))
         leaves = [as_array(x) if hasattr(type(x), "__array_interface__") else x for x in leaves]
         signature = signature if plain else (tree, *map(_signature, leaves))
         traced = list(map(_is_array, leaves))
-        if (entry := self.graphs.get(signature)) is None:
+        if (entry := self.cached(signature)) is None:
             try:
                 entry = self.record(leaves, tree, traced)
             except (UnknownValue, UnsupportedError):
@@ -214,7 +216,14 @@ class _Mapped:
             self.graphs[signature] = entry
         return entry.run(list(compress(leaves, traced)))
 
+    def cached(self, signature: Any) -> _Recorded | None:
+        if (entry := self.graphs.get(signature)) and entry.surroundings.unchanged:
+            return entry
+        self.graphs.pop(signature, None)
+        return None
+
     def record(self, leaves: list[Any], tree: Tree, traced: list[bool]) -> _Recorded:
+        around = Surroundings([self.fn, *(x for x in leaves if not _is_array(x))])
         with Trace(graph := Graph("vmap")) as trace:
             given = [
                 trace.wrap(graph.add_input("", TensorType(x.dtype, x.shape))) if on else x
@@ -227,7 +236,8 @@ class _Mapped:
         # Arrays that the function closes over are read in place, unless it changed them itself.
         live = {id(copy): x for x, copy in trace.snapshots.values() if same_bits(x, copy)}
         constants = {x: live.get(id(x.constant), x.constant) for x in graph.constants}
-        return _Recorded(graph, nesting, constants, graph.nodes, memory_bytes())
+        around.forget_what_changed()
+        return _Recorded(graph, nesting, constants, graph.nodes, memory_bytes(), around)
 
     def axes(self, tree: Tree) -> list[Any]:
         positional, keywords = tree.children
