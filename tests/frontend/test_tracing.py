@@ -74,6 +74,30 @@ def test_what_cannot_be_traced_says_why(fn, message):
         mspy.trace(fn, X)
 
 
+def test_an_array_that_could_not_take_a_tracer_is_not_read_again():
+    def fn(x, read):
+        table = np.zeros((2, 3))
+        row = table[0]
+        row += x
+        return row * table[read]
+
+    assert mspy.run(mspy.trace(lambda x: fn(x, 1), np.ones(3)), [np.ones(3)])["output"].sum() == 0
+    with pytest.raises(mspy.Error, match="under another name"):
+        mspy.trace(lambda x: fn(x, 0), np.ones(3))
+
+
+def test_a_misspelt_attribute_is_not_taken_for_an_idle_one():
+    x = np.ones((1, 1, 4, 4), np.float32)
+    assert ops.MatMul(input_names=["a", "b"], transposeb=False)(x[0, 0], x[0, 0]).shape == (4, 4)
+    for call in (
+        lambda: ops.MatMul(transpose_B=True)(x[0, 0], x[0, 0]),
+        lambda: ops.Conv2D(1, 1, padmode="same")(x, x[..., :1, :1]),
+        lambda: ops.Softmax(dim=0)(x),
+    ):
+        with pytest.raises(mspy.Error, match="has no attribute"):
+            call()
+
+
 def test_numpy_cannot_size_an_array_by_a_symbol():
     with pytest.raises(mspy.Error, match=r"ops\.zeros"):
         mspy.trace(lambda x: np.zeros(x.shape), mspy.TensorType(np.float32, [mspy.symbol("n")]))

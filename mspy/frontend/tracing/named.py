@@ -1,5 +1,6 @@
 """Operators by name: as functions, as MindSpore's primitives, and node by node."""
 
+import difflib
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -25,6 +26,8 @@ from mspy.primitives.tensor.graph_kernel import graph_kernel_form
 from mspy.support.errors import UsageError
 
 _SYNONYMS = {"keep_dims": "keepdims", "eps": "epsilon", "negative_slope": "alpha", "dim": "axis"}
+_ALIKE = 0.8
+_REQUIRED = inspect.Parameter.empty
 _POSITIONAL = {
     "Conv2D": [
         "out_channel",
@@ -140,12 +143,28 @@ def _emit(name: str, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> An
     if name == "OneHot" and "depth" in attributes:
         return emit(name, [*inputs[:1], attributes["depth"], *inputs[1:]], attributes)
     declared, known = operators().get(name), read_rule(name)
-    if declared is not None:
-        theirs = inspect.signature(known.rule).parameters if known else ()
-        if known is None or any(k in declared.defaults and k not in theirs for k in attributes):
-            given = list(map(terms.loaded, inputs)) if declared.tensors_only else inputs
-            return emit_declared(name, given, attributes)
+    parameters = inspect.signature(known.rule).parameters.values() if known else ()
+    theirs = {each.name: each.default for each in parameters}
+    if declared and (not known or attributes.keys() & declared.defaults.keys() - theirs.keys()):
+        _require_no_slip(name, attributes, declared.defaults)
+        given = list(map(terms.loaded, inputs)) if declared.tensors_only else inputs
+        return emit_declared(name, given, attributes)
+    _require_no_slip(name, attributes, theirs)
     return _as_values(emit(name, inputs, attributes))
+
+
+def _require_no_slip(name: str, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
+    """MindSpore's primitives carry idle attributes. A misspelt one would be lost among those."""
+    unset = [x for x, value in defaults.items() if x not in given and value is not _REQUIRED]
+    for stray in given.keys() - defaults.keys():
+        close = difflib.get_close_matches(stray.lower(), unset, cutoff=_ALIKE)
+        meant = next((x for x in (_SYNONYMS.get(stray), *close) if x in unset), None)
+        if meant and not _is_default(given[stray], defaults[meant]):
+            raise UsageError(f"{name} has no attribute `{stray}`", hint=f"write `{meant}`")
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    return all(x == default for x in terms.leaves(tuple(value) if type(value) is list else value))
 
 
 def _as_values(term: Any) -> Any:

@@ -43,8 +43,11 @@ class Trace(Builder):
         self._entries: list[Any] = []
         # By id, the caller's arrays and their copies, which later writes to them do not reach.
         self.snapshots: dict[int, tuple[Array, Array]] = {}
+        # By the id of their memory's owner, the arrays that `+=` could not put a tracer into.
+        self._outdated: dict[int, list[Array]] = {}
         if parent is not None:
             self._name_counts, self.snapshots = parent._name_counts, parent.snapshots
+            self._outdated = parent._outdated
 
     def __enter__(self) -> Self:
         self._entries.append(_active.set(self))
@@ -70,6 +73,11 @@ class Trace(Builder):
         if isinstance(operand, Parameter):
             return state.Load()(self.ref(operand))
         if isinstance(operand, np.ndarray):
+            if any(np.shares_memory(operand, x) for x in self._outdated.get(_owner(operand), ())):
+                raise UsageError(
+                    "an array is read after a traced value was put into it under another name",
+                    hint="start from `ops.asarray(array)`, or write `y = y + x` to keep it",
+                )
             operand = self._frozen(operand)
             if id(operand) not in self._constants:
                 self._constants[id(operand)] = Value.of(operand)
@@ -81,6 +89,9 @@ class Trace(Builder):
                 raise
             with self.parent:
                 return self.capture(self.parent.lift(operand))
+
+    def outdate(self, array: Array) -> None:
+        self._outdated.setdefault(_owner(array), []).append(array)
 
     def _frozen(self, array: Array) -> Array:
         if not array.flags.writeable:
@@ -139,6 +150,10 @@ class _Eager(Trace):
     def wrap(self, value: Value) -> Tensor:
         result = self._result(value)
         return result.array if isinstance(result, state.Cell) else result
+
+
+def _owner(array: Array) -> int:
+    return id(array if array.base is None else array.base)
 
 
 def same_bits(a: Array, b: Array) -> bool:

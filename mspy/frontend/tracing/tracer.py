@@ -149,7 +149,11 @@ class Traceable(np.lib.mixins.NDArrayOperatorsMixin):
         # `y += x` only rebinds the name where y is a scalar, or an array that cannot hold a tracer.
         if not out.ndim:
             return result
-        return _stored(result, out) if isinstance(out, Tracer) else _fitted(result, out)
+        if isinstance(out, Tracer):
+            return _stored(result, out)
+        if isinstance(result, Tracer):
+            result.owner.outdate(out)
+        return _fitted(result, out)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         out = kwargs.pop("out", None)
