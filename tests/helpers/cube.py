@@ -94,6 +94,26 @@ def run(description, arrays, **options):
     return outputs[0] if len(outputs) == 1 else outputs
 
 
+def routines(description):
+    launches = executable_for(description)[0].link().schedule.launches
+    return [launch.routine for launch in launches]
+
+
+def summed_in_order(description, x, weight, bias=None):
+    """A float16 convolution's float32 sums: by planes of 16 channels, then taps, then channels."""
+    attrs, (y,) = description["attrs"], description["outputs"]
+    top, bottom, left, right = attrs["pad_list"]
+    x = np.pad(x, [(0, 0), (0, 0), (top, bottom), (left, right)]).astype(np.float32)
+    total, inputs = np.zeros(y["shape"], np.float32), weight.shape[1]
+    for plane, *tap, lane in np.ndindex(-(-inputs // 16), *weight.shape[2:], 16):
+        if (k := 16 * plane + lane) < inputs:
+            axes = zip(tap, attrs["dilation"][2:], attrs["stride"][2:], y["shape"][2:], strict=True)
+            window = (slice(i * gap, i * gap + n * step, step) for i, gap, step, n in axes)
+            pixels = x[(slice(None), slice(k, None, inputs), *window)]
+            total += pixels * weight[(slice(None), k, *tap, None, None)]
+    return total if bias is None else total + bias[:, None, None]
+
+
 def small_integers(description, seed=0):
     """Inputs whose sums every accumulator holds exactly, so that any order gives one answer."""
     random = np.random.default_rng(seed)

@@ -11,6 +11,7 @@ from mspy.device import Format
 from mspy.emulator.binding import Context, Launch, Operand, binds
 from mspy.emulator.cube.blocking import WIDE_ISA, Blocking, choose_blocking, tuning_for
 from mspy.emulator.cube.geometry import LANES, ImageAxis, Product, ceil_div
+from mspy.emulator.cube.sparse import skipping_zeros
 from mspy.emulator.exports import CONSTANTS, Enumeration, Struct
 from mspy.emulator.plan import ALIGNMENT, round_up
 from mspy.emulator.vector.elementwise import epilogue
@@ -74,7 +75,10 @@ def binds_product(*types: str) -> Callable[[Describe], Describe]:
         @binds(*types)
         def bind(kernel: Kernel, context: Context) -> list[Launch]:
             node = leader_of(kernel)
-            return [_launch(kernel, node, context, describe(node))] if node.output().size else []
+            if not node.output().size:
+                return []
+            product = describe(node)
+            return [skipping_zeros(_launch(kernel, node, context, product), product, context.isa)]
 
         return describe
 
