@@ -21,7 +21,8 @@ add_library(mspy_kernels STATIC ${here}/runtime/isa.c ${here}/runtime/plan.c ${h
 target_compile_options(mspy_kernels PRIVATE ${kernel_flags})
 target_link_libraries(mspy_kernels PUBLIC Threads::Threads m)
 
-file(GLOB routine_sources CONFIGURE_DEPENDS ${here}/exact/*.c ${here}/cube/*.c ${here}/vector/*.c)
+file(GLOB routine_sources CONFIGURE_DEPENDS ${here}/exact/*.c ${here}/cube/*.c
+     ${here}/bytes/*.c ${here}/vector/*.c)
 foreach(isa IN LISTS instruction_sets)
   string(TOUPPER ${isa} upper)
   add_library(mspy_${isa} OBJECT ${here}/runtime/table.c ${routine_sources})

@@ -10,6 +10,13 @@ MS_INLINE ms_part floor_of(ms_part x) {
     return nearest - truth(nearest > x);
 }
 
+/* The int8 nearest to x * scale + offset, with each step in float16. NaN gives 0. */
+MS_INLINE ms_part quantise(ms_part x, ms_part scale, ms_part offset) {
+    const ms_part y = part_round_f16(part_round_f16(x * scale) + offset);
+    const ms_part clamped = part_min(part_max(y, part_splat(-128.0f)), part_splat(127.0f));
+    return part_keep(y == y, clamped + 0x1.8p23f - 0x1.8p23f);
+}
+
 #define CASE(opcode, step, expression)                                     \
     case opcode:                                                           \
         for (size_t i = 0; i < n; i += step) {                             \
@@ -44,6 +51,8 @@ void MS_NAME(ms_apply_float)(int opcode, size_t n, float *y, const float *first,
         SHORT(MS_ABS, part_abs(a))
         SHORT(MS_NEG, -a)
         SHORT(MS_RELU, part_keep(~(a <= 0.0f), a))
+        SHORT(MS_FROM_INT32, __builtin_convertvector((ms_mask)a, ms_part))
+        SHORT(MS_QUANTISE, quantise(a, B, C))
         LONG(MS_SIGN, part_select(a == a, truth(a > 0.0f) - truth(a < 0.0f), a))
         LONG(MS_FLOOR, floor_of(a))
         LONG(MS_CEIL, -floor_of(-a))

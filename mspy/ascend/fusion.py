@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Final
 
+from mspy import kernels as k
 from mspy.ascend.graph import ALIAS, DeviceGraph, DeviceNode, KernelLaunch, storage
 from mspy.device import Chip
-from mspy.ir.dtypes import BOOLS, FLOATS
+from mspy.ir.dtypes import BOOLS, FLOATS, INT32
 
 # UB holds two tiles of each array in a group: one is computed while the next is copied.
 _TILE_ELEMENTS: Final = 2 * 2048
@@ -60,6 +61,8 @@ def fuse(graph: DeviceGraph, chip: Chip, enabled: bool = True) -> DeviceGraph:
         group = None
         if _is_cube(node):
             group = _Cluster(node)
+        elif _widens_stored_bytes(node):
+            group = _Cluster(node)
         elif node.op.fusion:
             group = _join(node, [other for other in feeding if other.accepts(node)], chip)
         for other in feeding:
@@ -80,6 +83,11 @@ def fuse(graph: DeviceGraph, chip: Chip, enabled: bool = True) -> DeviceGraph:
                 KernelLaunch(tuple(members), tuple(dict.fromkeys(read)), tuple(written))
             )
     return graph
+
+
+def _widens_stored_bytes(node: DeviceNode) -> bool:
+    """Bytes that are written anyway are best widened by the kernel that needs the floats."""
+    return isinstance(node.op, k.AscendAntiQuant) and node.inputs[0].use_count > 1
 
 
 def _join(node: DeviceNode, candidates: list[_Cluster], chip: Chip) -> _Cluster:
@@ -103,4 +111,7 @@ def _join(node: DeviceNode, candidates: list[_Cluster], chip: Chip) -> _Cluster:
 
 def _can_follow_cube(node: DeviceNode, chip: Chip) -> bool:
     floats = all(x.dtype in _AFTER_CUBE for x in node.inputs + node.outputs)
-    return floats and (chip.vector_in_cube_core or node.op.in_fixed_pipe)
+    if isinstance(node.op, k.Add) and node.output.dtype == INT32:
+        return node.inputs[1].constant is not None  # CANN's kernel has it as its bias.
+    known = floats or isinstance(node.op, k.QuantiserKernel)
+    return known and (chip.vector_in_cube_core or node.op.in_fixed_pipe)

@@ -3,7 +3,7 @@
 from typing import Final
 
 from mspy import kernels as k
-from mspy.ascend.editing import Rewrite, emit
+from mspy.ascend.editing import Rewrite, emit, holding
 from mspy.ascend.graph import (
     DeviceGraph,
     DeviceNode,
@@ -60,10 +60,14 @@ def _absorb_bias(at: DeviceSite, product: DeviceNode, bias: DeviceValue) -> Repl
     """A product and the vector added to it become one kernel, if they agree on precision."""
     y = product.output
     fits = isinstance(at.op, k.BiasAdd) or bias.shape == y.shape[-1:]
-    if not fits or len(product.inputs) > 2 or y.dtype != at.output.dtype:
+    if not fits or y.dtype != at.output.dtype:
         return None
-    takes = [x.dtype for x in (*product.source.inputs, y.type)]
-    inputs = (*product.inputs, bias)
+    for first in product.inputs[2:]:
+        if y.dtype not in INTEGERS or first.constant is None or bias.constant is None:
+            return None
+        bias = holding(bias, first.constant + bias.constant)  # Integers add in any order.
+    takes = [x.dtype for x in (*product.source.inputs[:2], y.type)]
+    inputs = (*product.inputs[:2], bias)
     return emit(at, product, product.op, inputs, [at.output], takes, (product, at.node))
 
 

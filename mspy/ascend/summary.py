@@ -11,7 +11,6 @@ from mspy.ascend.host import HostCall
 from mspy.cann.objections import Objection, merged
 from mspy.device import Chip
 from mspy.device.forecast import SPREAD, is_fitted
-from mspy.ir.dtypes import INT8
 from mspy.support.limits import MAX_ELEMENTS
 from mspy.support.records import Count, Record
 
@@ -65,7 +64,7 @@ class Summary(Record):
     weight_bytes: Count
     activation_bytes: Count  # The arena, the inputs and the outputs.
     kernelless: tuple[Fallback, ...] = ()  # Those that the AI CPU lacks too.
-    forecast: Forecast | None = None  # None with int8 products, or if a folder has none.
+    forecast: Forecast | None = None  # None only if a loaded folder has none.
 
     @property
     def refusals(self) -> tuple[Objection, ...]:
@@ -101,6 +100,13 @@ class Summary(Record):
         """The likely time of one run."""
         return self.forecast.microseconds if self.forecast else None
 
+    def forecast_by_node(self) -> dict[str, float]:
+        """The forecast's shares, each under the name of the node that leads its launches."""
+        shares: dict[str, float] = {}
+        for cost in self.costs:
+            shares[cost.name] = shares.get(cost.name, 0.0) + cost.runs * (cost.forecast_us or 0)
+        return shares
+
 
 def fallbacks_of(nodes: Iterable[DeviceNode], refused: bool = False) -> tuple[Fallback, ...]:
     works = (node.op.hosted for node in nodes if isinstance(node.op, HostCall))
@@ -120,10 +126,6 @@ def summarise(flat: FlatGraph, chip: Chip, weight_bytes: int, activation_bytes: 
     heads = [launch.nodes[0] for launch in flat.launches]
     fallbacks, kernelless = fallbacks_of(heads), fallbacks_of(heads, refused=True)
     sizes, forecast = (weight_bytes, activation_bytes), _forecast(costs, chip)
-    if any(node.op.fusion == "cube" and node.inputs[0].dtype == INT8 for node in heads):
-        # CANN fuses the quantisers into such a product, and these launches spell them out.
-        unforecast = tuple(cost._replace(forecast_us=None) for cost in costs)
-        return Summary(unforecast, conversions, fallbacks, *sizes, kernelless)
     return Summary(tuple(costs), conversions, fallbacks, *sizes, kernelless, forecast)
 
 

@@ -108,9 +108,6 @@ def _show_program(program: Program, title: str) -> None:
     summary, contents = program.summary, program.contents
     console.say(f"{title} ({program.soc_version}, {contents.precision_mode})", bold=True)
     weights = f"{byte_size(summary.weight_bytes)} of it weights"
-    relation, meaning = "at least", "a lower bound, at peak rates"
-    if summary.forecast is None:
-        relation, meaning = "estimated at", "too long, since CANN fuses int8's quantisers"
     moved = f"{len(summary.conversions):,}, moving {byte_size(summary.transdata_bytes)}"
     console.table(
         [
@@ -118,7 +115,7 @@ def _show_program(program: Program, title: str) -> None:
             ("TransData", moved),
             ("AI CPU", counted(len(summary.fallbacks), "node")),
             ("device memory", f"{byte_size(summary.peak_memory_bytes)}, {weights}"),
-            ("time", f"{relation} {duration(summary.estimated_us)} ({meaning})"),
+            ("time", f"at least {duration(summary.estimated_us)} (a lower bound, at peak rates)"),
             *_forecast_rows(summary),
         ]
     )
@@ -128,7 +125,7 @@ def _show_program(program: Program, title: str) -> None:
             (
                 (
                     shapes_text(manifest.inputs),
-                    f"{relation} {duration(each.estimated_us)}",
+                    f"at least {duration(each.estimated_us)}",
                     f"forecast {duration(each.forecast_us)}" if each.forecast_us else "",
                 )
                 for manifest, each, _ in program.variants

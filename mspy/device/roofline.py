@@ -20,9 +20,12 @@ class Work(NamedTuple):
     uncached: float = 0  # Bytes that come from memory.
 
 
-def multiplies(count: float, rows: float, depth: float, columns: float) -> float:
+def multiplies(
+    count: float, rows: float, depth: float, columns: float, dtype: str = "float16"
+) -> float:
     """Those of `count` matrix products, which the cube does in whole tiles."""
-    return count * math.prod([math.ceil(n / _TILE) * _TILE for n in (rows, depth, columns)])
+    sides = (rows, _TILE), (depth, 2 * _TILE if dtype == "int8" else _TILE), (columns, _TILE)
+    return count * math.prod([math.ceil(n / tile) * tile for n, tile in sides])
 
 
 def roofline(chip: Chip, work: Work, prefetch: bool = True) -> tuple[float, Bound]:

@@ -8,3 +8,4 @@ from mspy.kernels.elementwise import *  # noqa: F403
 from mspy.kernels.images import *  # noqa: F403
 from mspy.kernels.lines import *  # noqa: F403
 from mspy.kernels.moves import *  # noqa: F403
+from mspy.kernels.quantisers import *  # noqa: F403

@@ -94,6 +94,7 @@ class KernelOp(DeviceOp):
     required: ClassVar[str] = ""
     fusion_type: ClassVar[str] = "OPAQUE"  # As its record says.
     pattern: ClassVar[str] = ""  # As a trial compilation on a device would say, where that differs.
+    writes_half: ClassVar[bool] = False  # Whatever the precision mode, if it reads no float.
     passes: ClassVar[int] = 1  # Over the data, in units of one vector add.
 
     def __init_subclass__(cls, tbe: str = "", cann: str = "") -> None:

@@ -39,7 +39,7 @@ class CubeKernel(KernelOp):
 
     def work(self, use: Use, chip: Chip) -> Work:
         if (dtype := self.cube_dtype(use, chip)) in chip.cube_dtypes:
-            return Work(cube=multiplies(*self.products(use)), cube_dtype=dtype)
+            return Work(cube=multiplies(*self.products(use), dtype), cube_dtype=dtype)
         return Work(vector=self.flops(use) * use.inputs[0].dtype.itemsize)
 
 
@@ -129,7 +129,7 @@ class Conv2D(ConvolutionKernel, tbe="conv2d"):
     """Depthwise and grouped convolutions are this kernel over a grouped FRACTAL_Z filter."""
 
     slots = "x filter bias? offset_w? -> y"
-    offset_x: int = 0
+    offset_x: int = 0  # The int8 that lies around the image. The bias makes up for it.
 
     def more_rows(self, use: Use, chip: Chip) -> Iterable[Use]:
         x = use.inputs[0]

@@ -61,7 +61,7 @@ def test_a_product_has_the_devices_arithmetic(kind, chip, mode, tmp_path):
     mspy.save(mspy.simplify(mspy.load(saved(plain, nodes, shape, weights))), tmp_path / "q.onnx")
     graph = mspy.load(tmp_path / "q.onnx")
     program = mspy.compile(graph, chip, precision_mode=mode)
-    assert not program.summary.aicpu and program.summary.forecast_us is None
+    assert not program.summary.aicpu and program.summary.forecast_us
     np.testing.assert_array_equal(program.run([x])["y"], expected)
     report = mspy.check(graph, [x], chip, precision_mode=mode)
     assert report.passed and not report.refusals

@@ -45,7 +45,7 @@ def _pad_in_convolutions(at: DeviceSite, pad: DeviceNode, x: DeviceValue) -> Rep
     """The cube adds zeros around an image as it reads it."""
     conv, (images, channels, rows, columns) = at.node, pad.op.paddings
     rounds = pad.source.inputs[0].dtype not in (x.dtype, conv.source.inputs[0].dtype)
-    if rounds or any(images + channels):
+    if rounds or conv.op.offset_x or any(images + channels):
         return None
     pads = tuple(map(sum, zip(conv.op.pad_list, rows + columns, strict=True)))
     op = conv.op.replace(pad_list=pads)

@@ -6,19 +6,23 @@ With x and w shifted into int8, and p and q their zero points shifted alike, the
 
 import functools
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
 from mspy import kernels as k
 from mspy.ascend.graph import DeviceValue
 from mspy.ascend.host import Declined
-from mspy.ascend.lowering.builder import Emitter
+from mspy.ascend.lowering.builder import Emitter, known
 from mspy.ascend.lowering.dispatch import decomposed, lowers
 from mspy.ascend.lowering.moves import pad_with_zeros
 from mspy.ascend.lowering.products import convolved, product
 from mspy.ir import Array
 from mspy.ir.dtypes import INT8, INT32, UINT8
+from mspy.primitives.nn.convolution import Convolution
 from mspy.primitives.nn.quantization import ConvInteger, MatMulInteger
+
+C = TypeVar("C", bound=Convolution)
 
 _SHIFT = 128
 
@@ -33,7 +37,9 @@ def integer_matmul(
     w_zero: DeviceValue | None = None,
 ) -> DeviceValue:
     def multiply(left: DeviceValue, right: DeviceValue) -> DeviceValue:
-        return product(b, left, right, False, False, INT32)
+        if flips := right.rank == 2 and right.constant is not None:
+            right = b.transpose(right, (1, 0))  # Its tiles then have k along their rows.
+        return product(b, left, right, False, flips, INT32)
 
     if _is_centred(x, x_zero) and _is_centred(w, w_zero):
         return b.reshape(multiply(x, w), b.shape)
@@ -61,17 +67,44 @@ def integer_conv(
         raise Declined("it has zero points, and its weight is known only at run time")
     weight, q = _signed_weight(w, w_zero, (-1, *[1] * (w.rank - 2)))
     p, x = _signed_zero(b, x, x_zero), _signed(b, x)
-    slides = op.slides(x.shape[2:], w.shape[2:])
-    widths = [(0, 0), (0, 0), *((slide.before, max(slide.after, 0)) for slide in slides)]
-    if p and any(map(any, widths)):  # The padding stands for 0, so it must hold the zero point.
-        padded = pad_with_zeros(b, b.apply(k.Sub(), b.cast(x, INT32), p), widths)
-        x, op = b.cast(b.apply(k.Add(), padded, p), INT8), op.replace(pads=None, auto_pad="NOTSET")
+    if p and p.constant is not None and not q.any():
+        return convolved_around(b, op, x, b.constant(weight, INT8), p.constant.item())
+    x, op = _padded(b, op, x, w, p) if p else (x, op)
     ones = np.ones_like(weight if op.group > 1 else weight[:1])
     totals = weight.reshape(len(weight), -1).sum(1, INT32).reshape(-1, *[1] * (w.rank - 2))
     convolve = functools.partial(convolved, b, op, dtype=INT32)
     return _corrected(
         b, lambda *pair: convolve(list(pair)), x, weight, ones, p, q, totals - weight[0].size * q
     )
+
+
+def convolved_around(
+    b: Emitter,
+    op: Convolution,
+    x: DeviceValue,
+    weight: DeviceValue,
+    offset: int,
+    bias: DeviceValue | None = None,
+) -> DeviceValue:
+    """The sums of (x - offset) * weight. The offset pads the image, and its share joins the bias."""
+    if offset:
+        totals = known(weight, "weight").reshape(weight.shape[0], -1).sum(1, INT32)
+        bias = b.constant((known(bias, "bias") if bias else 0) - offset * totals, INT32)
+        if x.rank > 4:  # The kernel pads only rows and columns.
+            x, op = _padded(b, op, x, weight, b.constant(offset, INT32))
+    return convolved(b, op, [x, weight, bias] if bias else [x, weight], INT32, offset)
+
+
+def _padded(
+    b: Emitter, op: C, x: DeviceValue, w: DeviceValue, zero: DeviceValue
+) -> tuple[DeviceValue, C]:
+    """The padding stands for 0, so it must hold the zero point. The operator is left with none."""
+    slides = op.slides(x.shape[2:], w.shape[2:])
+    widths = [(0, 0), (0, 0), *((slide.before, max(slide.after, 0)) for slide in slides)]
+    if not any(map(any, widths)):
+        return x, op
+    padded = pad_with_zeros(b, b.apply(k.Sub(), b.cast(x, INT32), zero), widths)
+    return b.cast(b.apply(k.Add(), padded, zero), INT8), op.replace(pads=None, auto_pad="NOTSET")
 
 
 def _corrected(
@@ -86,7 +119,9 @@ def _corrected(
 ) -> DeviceValue:
     """A product with `ones` sums x over each window, and `totals` are the sums of w - q."""
     y = multiply(x, b.constant(weight, INT8))
-    if p:
+    if p and p.constant is not None:  # A product takes this in as its bias.
+        y = b.apply(k.Add(), y, b.constant(-p.constant * totals, INT32))
+    elif p:
         y = b.apply(k.Sub(), y, b.apply(k.Mul(), p, b.constant(totals, INT32)))
     if q.any():
         sums = multiply(x, b.constant(ones, INT8))

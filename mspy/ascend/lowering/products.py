@@ -64,8 +64,13 @@ def conv(
 
 
 def convolved(
-    b: Emitter, op: convolution.Convolution, inputs: list[DeviceValue], dtype: DType
+    b: Emitter,
+    op: convolution.Convolution,
+    inputs: list[DeviceValue],
+    dtype: DType,
+    offset: int = 0,
 ) -> DeviceValue:
+    """`offset` is the int8 that pads the rows and columns."""
     x, weight, *bias = inputs
     slides = op.slides(x.shape[2:], weight.shape[2:])
     images, filters = x.shape[0], weight.shape[0]
@@ -78,7 +83,8 @@ def convolved(
     x, weight = as_image(b, x), as_image(b, weight)
     rows, columns = planar(slides[-2:])
     shape = (x.shape[0], filters, rows.output, columns.output)
-    y = b.emit(k.Conv2D(**_window(rows, columns, op.group)), [x, weight, *bias], shape, dtype=dtype)
+    kernel = k.Conv2D(offset_x=offset, **_window(rows, columns, op.group))
+    y = b.emit(kernel, [x, weight, *bias], shape, dtype=dtype)
     if len(slides) == 3:
         return b.view(y, (images, slides[0].output, *shape[1:]), (0, 2, 1, 3, 4), result)
     return b.reshape(y, result)

@@ -68,6 +68,8 @@ def _assigned(use: Use, policy: Policy, wide: bool, *given: DeviceType) -> Use:
             raise Declined(lack, "let it be lowered")
         for position in floats:
             takes[position] = op.takes(position, read, written)
+    elif isinstance(op, k.KernelOp) and op.writes_half:
+        written = FLOAT16
     else:
         return use
     inputs = tuple(x.with_dtype(dtype) for x, dtype in zip(given, takes, strict=True))

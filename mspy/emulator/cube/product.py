@@ -11,6 +11,7 @@ from mspy.device import Format
 from mspy.emulator.binding import Context, Launch, Operand, binds
 from mspy.emulator.cube.blocking import WIDE_ISA, Blocking, choose_blocking, tuning_for
 from mspy.emulator.cube.geometry import LANES, ImageAxis, Product, ceil_div
+from mspy.emulator.cube.integer import byte_launch, is_of_byte_tiles
 from mspy.emulator.cube.sparse import skipping_zeros
 from mspy.emulator.exports import CONSTANTS, Enumeration, Struct
 from mspy.emulator.plan import ALIGNMENT, round_up
@@ -77,7 +78,9 @@ def binds_product(*types: str) -> Callable[[Describe], Describe]:
             node = leader_of(kernel)
             if not node.output().size:
                 return []
-            product = describe(node)
+            _check_operands(kernel, node, product := describe(node))
+            if is_of_byte_tiles(product):
+                return [byte_launch(kernel, node, context, product)]
             return [skipping_zeros(_launch(kernel, node, context, product), product, context.isa)]
 
         return describe
@@ -86,7 +89,8 @@ def binds_product(*types: str) -> Callable[[Describe], Describe]:
 
 
 def _launch(kernel: Kernel, node: Node, context: Context, product: Product) -> Launch:
-    _check_operands(kernel, node, product)
+    if node.attr("offset_x", int, 0):
+        raise node.fault("`offset_x` is emulated only for int8 in the cube's own formats")
     by_pixel = product.x.result_stride != 1
     fetches_ahead = context.isa == WIDE_ISA and not by_pixel
     program, side_operands = epilogue(kernel, node, context, looks_ahead=not fetches_ahead)
@@ -194,8 +198,8 @@ def _check_operands(kernel: Kernel, node: Node, product: Product) -> None:
     alike = a.dtype == b.dtype or {a.dtype, b.dtype} == {INT8, UINT8}
     if not alike or result.dtype.name not in _RESULTS.get(a.dtype.name, ()):
         raise node.fault(f"the cube cannot multiply {a.dtype} by {b.dtype} to give {result.dtype}")
-    if node.optional_input(3) or node.attr("offset_x", int, 0):
-        raise node.fault("quantisation offsets are not emulated")
+    if node.optional_input(3):
+        raise node.fault("a weight's offsets are not emulated")
     if bias is None:
         return
     if bias.dtype.name not in _RESULTS[a.dtype.name]:

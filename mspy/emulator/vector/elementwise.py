@@ -9,6 +9,7 @@ from mspy.emulator.vector.expressions import Expression, needed_for
 from mspy.emulator.vector.opcodes import Opcode
 from mspy.emulator.vector.operators import OPERATORS
 from mspy.emulator.vector.params import Operands
+from mspy.emulator.vector.quantisers import QUANTISERS
 from mspy.emulator.vector.space import best_order, device_order
 from mspy.emulator.vector.sweep import Sweep, around, common_shape
 from mspy.emulator.vector.tables import cycles
@@ -19,7 +20,7 @@ from mspy.tbe import Kernel, Node
 _CYCLES_WORTH_A_THREAD: Final = 8000
 
 
-@binds(*OPERATORS, elementwise=True)
+@binds(*OPERATORS, *QUANTISERS, elementwise=True)
 def bind_elementwise(kernel: Kernel, context: Context) -> list[Launch]:
     shape = common_shape(kernel.nodes[-1], (node.output().ori_shape for node in kernel.nodes))
     sweep = Sweep(kernel, context, shape)

@@ -6,7 +6,7 @@ from typing import Final, TypeAlias
 
 from mspy.emulator.vector.opcodes import Narrowing, Opcode
 from mspy.emulator.vector.views import StridedView
-from mspy.ir.dtypes import FLOAT32, INT64, INTEGERS, Array, DType
+from mspy.ir.dtypes import FLOAT32, INT8, INT32, INT64, INTEGERS, Array, DType
 
 Term: TypeAlias = "Expression | int | float"
 
@@ -106,6 +106,14 @@ def as_float(term: Term) -> Expression:
         return constant(float(term))
     if not term.integer:
         return term
+    steps = [term]
+    while len(steps) < 3 and steps[-1].args:
+        steps.append(steps[-1].args[0])
+    ops = [step.op for step in steps]
+    if ops == [Opcode.INT_WRAP, Opcode.INT_WIDEN, Opcode.INPUT] and term.dtype == INT32:
+        return Expression(Opcode.FROM_INT32, steps[2])
+    if ops == [Opcode.INT_SATURATE, Opcode.INT_FROM_FLOAT, Opcode.QUANTISE] and term.dtype == INT8:
+        return steps[2]
     return (
         constant(float(term.number))
         if term.op is Opcode.FILL

@@ -11,6 +11,7 @@ from mspy.emulator.vector.expressions import Expression, as_float, as_integer, c
 from mspy.emulator.vector.methods import METHODS, Steps
 from mspy.emulator.vector.opcodes import Narrowing, Opcode
 from mspy.emulator.vector.operators import ANY_NUMBER, OPERATORS, PerChannel, truth
+from mspy.emulator.vector.quantisers import QUANTISERS, Site
 from mspy.emulator.vector.tables import precomputed, with_lookups
 from mspy.emulator.vector.views import StridedView, row_major, view_of
 from mspy.ir.dtypes import BOOL, FLOAT16, FLOATS, INT64, INTEGERS, DType
@@ -37,7 +38,7 @@ def common_shape(node: Node, shapes: Iterable[Shape]) -> Shape:
 
 def leader_of(kernel: Kernel) -> Node:
     """The one node that is not elementwise."""
-    return next(node for node in kernel.nodes if node.type not in OPERATORS)
+    return next(node for node in kernel.nodes if node.type not in {*OPERATORS, *QUANTISERS})
 
 
 def around(kernel: Kernel, leader: Node) -> tuple[list[Node], list[Node]]:
@@ -99,6 +100,9 @@ class Sweep:
 
     def add(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
+            if node.type in QUANTISERS:
+                self._add_quantiser(node)
+                continue
             arity, formula = OPERATORS[node.type]
             count = max(1, len(node.inputs)) if arity == ANY_NUMBER else arity
             x, *others = (node.input(i) for i in range(count))
@@ -118,6 +122,25 @@ class Sweep:
                 exact = exact.on(centred, precomputed(factor, self._context), offset)
             self.define(node, node.output(), exact)
 
+    def _add_quantiser(self, node: Node) -> None:
+        x, y = node.input(0), node.output()
+        shapes = (x.ori_shape, common_shape(node, (t.ori_shape for t in node.inputs if t)))
+        if any(_trimmed(shape) != _trimmed(y.ori_shape) for shape in shapes):
+            raise node.fault(f"its inputs do not give the shape {list(y.ori_shape)}")
+
+        def narrow(exact: Expression) -> Expression:
+            self._count(node, exact, FLOAT16, self.domain(y.ori_shape, node))
+            return self.as_half(exact)
+
+        site = Site(node, self._context, narrow, lambda view: self.aligned(view, node))
+        self.define(node, y, QUANTISERS[node.type](site, self.value(x, node)))
+
+    def _count(self, node: Node, exact: Expression, dtype: DType, domain: StridedView) -> None:
+        if self._context.counting:
+            position = next(i for i, other in enumerate(self._kernel.nodes) if other is node)
+            count = Expression(Opcode.COUNT, exact, dtype=dtype, number=position, view=domain)
+            self._counts.append(count)
+
     @staticmethod
     def _shape_within(node: Node, x: Tensor, other: Tensor) -> Shape | None:
         """The shape under which a per-channel vector broadcasts against `x`."""
@@ -135,17 +158,13 @@ class Sweep:
         domain = self.domain(tensor.ori_shape, node)
         if tensor.dtype in FLOATS:
             exact = as_float(exact)
-            if self._context.counting and counted:
-                position = next(i for i, other in enumerate(self._kernel.nodes) if other is node)
-                count = Expression(
-                    Opcode.COUNT, exact, dtype=tensor.dtype, number=position, view=domain
-                )
-                self._counts.append(count)
+            if counted:
+                self._count(node, exact, tensor.dtype, domain)
             value = self._round(exact, tensor.dtype)
         elif tensor.dtype == BOOL:
             value = exact if Opcode.EQUAL <= exact.op <= Opcode.LESS_EQUAL else truth(exact)
         else:
-            saturates = node.type == "Cast" and node.input(0).dtype in FLOATS
+            saturates = node.type in ("Cast", "AscendQuant") and node.input(0).dtype in FLOATS
             narrow = Opcode.INT_SATURATE if saturates else Opcode.INT_WRAP
             value = as_integer(exact)
             value = (

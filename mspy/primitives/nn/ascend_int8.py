@@ -1,6 +1,6 @@
 """CANN's form of int8: a quantiser, a product of bytes with an int32 bias, and a dequantiser.
 
-The kernels here compute in float32. The device's float16 steps are in the lowering.
+The kernels here compute in float32. The device's float16 steps are in the emulator.
 """
 
 from typing import Any, Final, Self

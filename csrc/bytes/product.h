@@ -1,0 +1,70 @@
+/* Products and convolutions of int8 by int8, on integer instructions.
+ * mspy/emulator/cube/integer.py describes them.
+ *
+ * A is a batch of images, in planes of 32 channels. B lies in tiles of 16 columns by 32 k. A quad is
+ * four neighbouring k. Sums are exact and wrap in int32, so their order does not matter. */
+#ifndef MS_BYTES_PRODUCT_H
+#define MS_BYTES_PRODUCT_H
+
+#include "runtime/routine.h"
+
+MS_EXPORT enum {
+    MS_PLANE_K = 32,
+    MS_QUAD_K = 4,
+    MS_WIDEST_BYTE = 2,   /* what a byte takes once it is staged or packed */
+    MS_CHUNK_TILES = 16,  /* are packed at a time, and then stay in the first-level cache */
+    MS_BYTES_HEAD = 128,  /* of scratch, which says what the rest holds */
+};
+
+/* Result i reads the staged pixels from `i * step` on, and staged pixel j is pixel
+ * `j * sample - pad` of A. */
+MS_EXPORT typedef struct {
+    int64_t size, block; /* of the result */
+    int64_t step, reach; /* between windows and across one, in staged pixels */
+    int64_t sample, pad;
+    int64_t a_size, a_stride;
+    int64_t result_stride; /* in vectors */
+} ms_byte_axis;
+
+MS_EXPORT typedef struct {
+    int64_t size, a_stride, b_stride;
+} ms_byte_batch;
+
+/* Some quads of one tile of B, and the plane and tap of A that they meet. */
+MS_EXPORT typedef struct {
+    int64_t pixel;      /* from the window's first staged pixel */
+    int64_t b;          /* where the first quad is, from the panel's start */
+    int32_t first_quad; /* 0 or 4 */
+    int32_t quads;
+} ms_byte_segment;
+
+/* 16 columns of the result. */
+MS_EXPORT typedef struct {
+    int64_t b;
+    int64_t first_plane, planes;
+    int64_t first_segment, segments;
+} ms_byte_panel;
+
+MS_EXPORT typedef struct {
+    ms_byte_axis y, x;
+    int64_t channels, a_plane_stride;
+    int64_t padding; /* the byte that lies around an image */
+    int64_t batch_rank, result_batch_stride;
+    int64_t columns, has_bias;
+    int64_t panels, result_panel_stride;
+    int64_t group;                                 /* panels to a unit of work */
+    int64_t staged_row_pixels, staged_plane_pixels;
+    int64_t windows_at, sums_at, packed_at, staged_at; /* in scratch */
+} ms_byte_product; /* The epilogue's tile program follows. */
+
+MS_EXPORT typedef enum {
+    MS_BYTES_A,
+    MS_BYTES_B,
+    MS_BYTES_BIAS,
+    MS_BYTES_BATCH, /* innermost first */
+    MS_BYTES_PANELS,
+    MS_BYTES_SEGMENTS,
+    MS_BYTES_EPILOGUE,
+} ms_byte_operand;
+
+#endif

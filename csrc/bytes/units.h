@@ -1,0 +1,166 @@
+/* A unit of work is one block of one image's pixels, by one group of panels. The block's part of A
+ * is staged once, with its border, and windows are read from there in place.
+ *
+ * This is compiled once for each `dot` that an instruction set may have. */
+#ifndef MS_BYTES_UNITS_H
+#define MS_BYTES_UNITS_H
+
+#include "bytes/multiply.h"
+#include "vector/tile.h"
+
+#define SCRATCH(call, at) ((void *)((char *)(call)->scratch + (at)))
+
+typedef struct {
+    int64_t start, size;
+} span;
+
+/* The head of scratch: the block that the rest of it holds. */
+typedef struct {
+    size_t number, image, a, b;
+    span y, x;
+    int64_t first_plane, planes;
+} block;
+_Static_assert(sizeof(block) <= MS_BYTES_HEAD, "the binder leaves too little room");
+
+static inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+/* Takes the axis's digit off `index`. */
+static span take_span(const ms_byte_axis *axis, size_t *index) {
+    const size_t blocks = ceil_div(axis->size, axis->block);
+    const int64_t start = *index % blocks * axis->block;
+    *index /= blocks;
+    return (span){start, least(axis->block, axis->size - start)};
+}
+
+static void enter_block(const ms_call *call, size_t number, block *held) {
+    const ms_byte_product *product = call->params;
+    const ms_byte_batch *dims = call->operands[MS_BYTES_BATCH];
+    *held = (block){.number = number};
+    held->x = take_span(&product->x, &number);
+    held->y = take_span(&product->y, &number);
+    held->image = number;
+    for (int64_t i = 0; i < product->batch_rank; number /= dims[i++].size) {
+        held->a += number % dims[i].size * dims[i].a_stride;
+        held->b += number % dims[i].size * dims[i].b_stride;
+    }
+    const uint32_t **window = SCRATCH(call, product->windows_at);
+    const uint32_t *const staged = SCRATCH(call, product->staged_at);
+    const int64_t down = product->y.step * product->staged_row_pixels, across = product->x.step;
+    for (int64_t i = 0, rows = held->y.size; i < rows; i++)
+        for (int64_t j = 0, columns = held->x.size; j < columns; j++)
+            *window++ = staged + (i * down + j * across) * PIXEL_WORDS;
+}
+
+/* The pixels to stage along an axis. Those in [first, last) exist in A, from `source` on. */
+typedef struct {
+    int64_t count, first, last, source;
+} footprint;
+
+static footprint find_footprint(const ms_byte_axis *axis, span results) {
+    const int64_t count = (results.size - 1) * axis->step + axis->reach;
+    const int64_t origin = results.start * axis->step * axis->sample - axis->pad;
+    const int64_t first = origin < 0 ? least(ceil_div(-origin, axis->sample), count) : 0;
+    const int64_t source = origin + first * axis->sample;
+    const int64_t left = source < axis->a_size ? ceil_div(axis->a_size - source, axis->sample) : 0;
+    return (footprint){count, first, least(first + left, count), source};
+}
+
+static MS_DOT_TARGET void stage(const ms_call *call, const block *held) {
+    const ms_byte_product *product = call->params;
+    const ms_byte_axis down = product->y, across = product->x;
+    const footprint y = find_footprint(&down, held->y), x = find_footprint(&across, held->x);
+    int8_t border[MS_PLANE_K], keep[MS_PLANE_K];
+    memset(border, (int)product->padding, sizeof border);
+    for (int64_t i = 0; i < held->planes; i++) {
+        const int64_t plane = held->first_plane + i;
+        const int channels = (int)least(product->channels - plane * MS_PLANE_K, MS_PLANE_K);
+        for (int k = 0; k < MS_PLANE_K; k++) keep[k] = k < channels ? -1 : 0;
+        uint32_t *row = SCRATCH(call, product->staged_at);
+        row += i * product->staged_plane_pixels * PIXEL_WORDS;
+        for (int64_t j = 0; j < y.count; j++, row += product->staged_row_pixels * PIXEL_WORDS) {
+            if (j < y.first || j >= y.last || x.first == x.last) {
+                stage_pixels(row, border, 0, x.count, keep);
+                continue;
+            }
+            const int8_t *from = call->operands[MS_BYTES_A];
+            from += held->a + plane * product->a_plane_stride + x.source * across.a_stride +
+                    (y.source + (j - y.first) * down.sample) * down.a_stride;
+            stage_pixels(row, border, 0, x.first, keep);
+            stage_pixels(row + x.first * PIXEL_WORDS, from, across.sample * across.a_stride,
+                         x.last - x.first, keep);
+            stage_pixels(row + x.last * PIXEL_WORDS, border, 0, x.count - x.last, keep);
+        }
+    }
+}
+
+/* A panel's segments from `first` on, or as many as are packed at a time. */
+static chunk chunk_of(const ms_call *call, const block *held, int64_t panel, int64_t first) {
+    const ms_byte_panel *own = (const ms_byte_panel *)call->operands[MS_BYTES_PANELS] + panel;
+    const ms_byte_segment *segments = call->operands[MS_BYTES_SEGMENTS];
+    const int64_t left = own->segments - first;
+    return (chunk){(const int8_t *)call->operands[MS_BYTES_B] + held->b + own->b,
+                   segments + own->first_segment + first,
+                   left < MS_CHUNK_TILES * 3 / 2 ? left : MS_CHUNK_TILES};
+}
+
+/* Hands a panel's sums to the epilogue, in the longest runs that the result has. */
+static void finish(const ms_call *call, const block *held, int64_t panel, const uint32_t *sums) {
+    const ms_byte_product *product = call->params;
+    const int64_t row_stride = product->y.result_stride;
+    const size_t first = held->image * product->result_batch_stride +
+                         panel * product->result_panel_stride + held->y.start * row_stride +
+                         held->x.start;
+    int64_t rows = held->y.size, length = held->x.size;
+    if (row_stride == length) length *= rows, rows = 1;
+    for (int64_t i = 0; i < rows; i++)
+        MS_NAME(ms_tile_run)((const void *)(product + 1), call->operands + MS_BYTES_EPILOGUE,
+                             call->counts, first + i * row_stride, length,
+                             sums + i * length * MS_LANES, NULL);
+}
+
+static MS_DOT_TARGET void run_panel(const ms_call *call, block *held, int64_t panel) {
+    const ms_byte_product *product = call->params;
+    const ms_byte_panel *own = (const ms_byte_panel *)call->operands[MS_BYTES_PANELS] + panel;
+    if (held->planes != own->planes || held->first_plane != own->first_plane) {
+        held->first_plane = own->first_plane, held->planes = own->planes;
+        stage(call, held);
+    }
+    uint32_t start[MS_LANES], *const packed = SCRATCH(call, product->packed_at);
+    multiplication job = {
+        .upcoming = chunk_of(call, held, panel, 0),
+        .packed = packed,
+        .start = start,
+        .windows = SCRATCH(call, product->windows_at),
+        .pixels = held->y.size * held->x.size,
+        .sums = SCRATCH(call, product->sums_at),
+    };
+    for (int64_t done = 0; done < own->segments; job.resumes = true) {
+        job.part = job.upcoming;
+        done += job.part.count;
+        job.upcoming = done < own->segments ? chunk_of(call, held, panel, done)
+                                            : chunk_of(call, held, (panel + 1) % product->panels, 0);
+        memset(start, 0, sizeof start);
+        if (product->has_bias && !job.resumes)
+            memcpy(start, (const int32_t *)call->operands[MS_BYTES_BIAS] + panel * MS_LANES,
+                   least(product->columns - panel * MS_LANES, MS_LANES) * sizeof *start);
+        pack(job.part, packed, start);
+        multiply(&job);
+    }
+    finish(call, held, panel, job.sums);
+}
+
+static MS_DOT_TARGET void run_units(const ms_call *call, size_t begin, size_t end) {
+    const ms_byte_product *product = call->params;
+    const size_t groups = ceil_div(product->panels, product->group);
+    block *held = call->scratch;
+    if (!call->warm) held->number = SIZE_MAX;
+    for (size_t unit = begin; unit < end; unit++) {
+        if (held->number != unit / groups) enter_block(call, unit / groups, held);
+        const int64_t first = unit % groups * product->group;
+        for (int64_t panel = first; panel < least(first + product->group, product->panels); panel++)
+            run_panel(call, held, panel);
+    }
+}
+
+#endif
