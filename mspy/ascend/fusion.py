@@ -59,9 +59,7 @@ def fuse(graph: DeviceGraph, chip: Chip, enabled: bool = True) -> DeviceGraph:
         sources = (storage(x).producer for x in node.inputs)
         feeding = dict.fromkeys(groups[source] for source in sources if source in groups)
         group = None
-        if _is_cube(node):
-            group = _Cluster(node)
-        elif _widens_stored_bytes(node):
+        if _is_cube(node) or _widens_stored_bytes(node):
             group = _Cluster(node)
         elif node.op.fusion:
             group = _join(node, [other for other in feeding if other.accepts(node)], chip)

@@ -152,7 +152,7 @@ def test_upstreams_depthwise_kernel(shared):
         ({"stride": [2, 1, 1, 1]}, r"should be \[1, 1, H, W\]"),
         ({"pad_list": [1, 1]}, "4 integers"),
         ({"groups": 2}, "2 groups"),
-        ({"offset_x": 3}, "offsets are not emulated"),
+        ({"offset_x": 3}, "only for int8"),
     ],
 )
 def test_a_kernel_that_contradicts_itself_is_refused(edit, message):

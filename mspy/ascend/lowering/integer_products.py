@@ -86,7 +86,7 @@ def convolved_around(
     offset: int,
     bias: DeviceValue | None = None,
 ) -> DeviceValue:
-    """The sums of (x - offset) * weight. The offset pads the image, and its share joins the bias."""
+    """The sums of (x - offset) * weight. The offset pads x, and its share joins the bias."""
     if offset:
         totals = known(weight, "weight").reshape(weight.shape[0], -1).sum(1, INT32)
         bias = b.constant((known(bias, "bias") if bias else 0) - offset * totals, INT32)

@@ -16,7 +16,7 @@ _SCALE_BITS: Final = np.uint32(0xFFFFE000)  # A dequantiser keeps 10 bits of its
 _ROUNDINGS: Final = {"Round": Opcode.RINT, "Floor": Opcode.FLOOR, "Ceil": Opcode.CEIL}
 
 
-class Site(NamedTuple):
+class QuantiserSite(NamedTuple):
     """What a quantiser needs of the sweep that it is part of."""
 
     node: Node
@@ -40,7 +40,7 @@ def _require(node: Node, read: bool, written: DType) -> None:
         raise node.fault(f"it cannot turn {node.input(0).dtype} into {node.output().dtype}")
 
 
-def _quantise(at: Site, x: Expression) -> Expression:
+def _quantise(at: QuantiserSite, x: Expression) -> Expression:
     node = at.node
     _require(node, node.input(0).dtype in FLOATS, INT8)
     scale, offset = _half(node, "scale"), _half(node, "offset")
@@ -59,7 +59,7 @@ def _quantise(at: Site, x: Expression) -> Expression:
     return apply(Opcode.QUANTISE, x, scale, offset)
 
 
-def _antiquantise(at: Site, q: Expression) -> Expression:
+def _antiquantise(at: QuantiserSite, q: Expression) -> Expression:
     node = at.node
     _require(node, node.input(0).dtype == INT8, FLOAT16)
     scale, offset, x = _half(node, "scale"), _half(node, "offset"), as_float(q)
@@ -70,7 +70,7 @@ def _antiquantise(at: Site, q: Expression) -> Expression:
     return at.narrow(x) * scale if node.attr("sqrt_mode", bool, False) else x
 
 
-def _dequantise(at: Site, sums: Expression) -> Expression:
+def _dequantise(at: QuantiserSite, sums: Expression) -> Expression:
     node = at.node
     _require(node, node.input(0).dtype == INT32, FLOAT16)
     factor = _factor(at)
@@ -80,7 +80,7 @@ def _dequantise(at: Site, sums: Expression) -> Expression:
     return apply(Opcode.RELU, at.narrow(y)) if node.attr("relu_flag", bool, False) else y
 
 
-def _factor(at: Site) -> Expression:
+def _factor(at: QuantiserSite) -> Expression:
     scales = at.node.input(1)
     packed = at.context.constant(scales)
     if packed is None or scales.dtype != np.uint64 or scales.shape != scales.ori_shape:
@@ -94,7 +94,7 @@ def _factor(at: Site) -> Expression:
 
 
 # Each gives its result before the last rounding, from its first input.
-QUANTISERS: Final[dict[str, Callable[[Site, Expression], Expression]]] = {
+QUANTISERS: Final[dict[str, Callable[[QuantiserSite, Expression], Expression]]] = {
     "AscendQuant": _quantise,
     "AscendAntiQuant": _antiquantise,
     "AscendDequant": _dequantise,

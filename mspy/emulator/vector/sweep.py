@@ -11,7 +11,7 @@ from mspy.emulator.vector.expressions import Expression, as_float, as_integer, c
 from mspy.emulator.vector.methods import METHODS, Steps
 from mspy.emulator.vector.opcodes import Narrowing, Opcode
 from mspy.emulator.vector.operators import ANY_NUMBER, OPERATORS, PerChannel, truth
-from mspy.emulator.vector.quantisers import QUANTISERS, Site
+from mspy.emulator.vector.quantisers import QUANTISERS, QuantiserSite
 from mspy.emulator.vector.tables import precomputed, with_lookups
 from mspy.emulator.vector.views import StridedView, row_major, view_of
 from mspy.ir.dtypes import BOOL, FLOAT16, FLOATS, INT64, INTEGERS, DType
@@ -132,7 +132,7 @@ class Sweep:
             self._count(node, exact, FLOAT16, self.domain(y.ori_shape, node))
             return self.as_half(exact)
 
-        site = Site(node, self._context, narrow, lambda view: self.aligned(view, node))
+        site = QuantiserSite(node, self._context, narrow, lambda view: self.aligned(view, node))
         self.define(node, y, QUANTISERS[node.type](site, self.value(x, node)))
 
     def _count(self, node: Node, exact: Expression, dtype: DType, domain: StridedView) -> None:
