@@ -7,24 +7,27 @@ import click
 
 from mspy.cann.command import PATH_RULE, atc_command, refused_files, require_accepted_output
 from mspy.cann.options import AtcOptions
-from mspy.checking.checker import Check
 from mspy.checking.report import Fix, Report, write_keep_dtype
 from mspy.checking.reports import node_data
 from mspy.cli import console, options, verdict
 from mspy.cli.atc import atc_options
 from mspy.cli.outputs import require_safe_outputs
 from mspy.cli.referral import prepare_command, prepare_may_help
-from mspy.cli.sampling import Sampling, model_and_samples
+from mspy.cli.sampling import Sampling, model_and_samples, text_options
 from mspy.formats.loading import load
-from mspy.porting.concluding import Concluded, concluded, new_check
+from mspy.porting.check import Begun, begun
+from mspy.porting.concluding import Concluded
+from mspy.porting.decoders.texts import TextOptions
 from mspy.support.text import counted
 
 FAILED = 1
 NOT_FOR_PREPARE = "output", "fix", "html", "junit", "node_folder", "as_json"
+_OWN_PROFILES = "cache_length", "input_shape", "dynamic_dims", "input_format"
 
 
 @click.command("check")
 @model_and_samples
+@text_options
 @atc_options
 @click.option("--output", metavar="NAME", help="What the printed `atc` command calls its model.")
 @click.option(
@@ -45,6 +48,9 @@ def command(
     context: click.Context,
     model: Path,
     sampling: Sampling,
+    cache_length: int | None,
+    text: tuple[Path, ...],
+    tokenizer: Path | None,
     atc: AtcOptions,
     output: str | None,
     fix: Path | None,
@@ -59,12 +65,14 @@ def command(
     """
     require_accepted_output(output or "")
     graph = load(model)
-    check = new_check(graph, options=atc, **sampling.keywords(graph, atc))
+    check = begun(
+        graph, atc, TextOptions(cache_length, text, tokenizer), **sampling.keywords(graph, atc)
+    )
     read = [*(path for sample in check.samples for path in sample.paths), *sampling.named_files]
     present = node_folder is not None and node_folder.is_dir()
     context.params["node_folder"] = [Path(node_folder or "", n) for n in node_data.FILES if present]
     require_safe_outputs("fix", "html", "junit", "node_folder", reads=read)
-    report, atc = _searched(check, atc, fix) if fix else concluded(check, atc)
+    report, atc = _searched(check, fix) if fix else check.conclude()
     warn_of_seeded_inputs(report)
     if fix and report.passed_with_fix and not (report.needs_no_fix and fix.exists()):
         report.save_fix(fix)
@@ -77,7 +85,10 @@ def command(
         console.show_warning(f"{PATH_RULE}, so the command starts by copying {paths}")
     report = dataclasses.replace(report, atc=line)
     if prepare_may_help(report):
-        referral = prepare_command(model, sampling.inputs, NOT_FOR_PREPARE)
+        slots = getattr(report, "cache_length", None)
+        left_out = (*NOT_FOR_PREPARE, *(_OWN_PROFILES if slots else ()))
+        referral = prepare_command(model, sampling.inputs, left_out)
+        referral += f" --cache_length {slots}" if slots else ""
         report = dataclasses.replace(report, prepare_command=referral)
     if html:
         report.save_html(html, model.name)
@@ -98,17 +109,22 @@ def command(
 
 
 def warn_of_seeded_inputs(report: Report) -> None:
-    if report.seeded and report.input_shape:
+    if report.seeded and getattr(report, "cache_length", None):
+        console.show_warning(
+            "checking on seeded tokens. A real text is better, since overflows depend on the "
+            "data: give one with --text and --tokenizer"
+        )
+    elif report.seeded and report.input_shape:
         console.show_warning(
             f'checking on seeded inputs of the shapes "{report.input_shape}". Real inputs are '
             "better, since overflows depend on the data: give them with --inputs"
         )
 
 
-def _searched(check: Check, atc: AtcOptions, path: Path) -> Concluded:
+def _searched(check: Begun, path: Path) -> Concluded:
     proven: list[Fix] = []
     try:
-        return concluded(check, atc, True, proven.append)
+        return check.conclude(True, proven.append)
     except (KeyboardInterrupt, SystemExit):
         if proven:
             write_keep_dtype(path, proven[-1].keep_dtype)

@@ -11,7 +11,7 @@ from mspy.cli import console, options, verdict
 from mspy.cli.atc import atc_options
 from mspy.cli.check import FAILED, warn_of_seeded_inputs
 from mspy.cli.outputs import require_safe_outputs
-from mspy.cli.sampling import Sampling, model_and_samples
+from mspy.cli.sampling import Sampling, model_and_samples, text_options
 from mspy.formats.loading import load
 from mspy.porting.decoders.job import DecoderJob, require_fitting_options
 from mspy.porting.prepare import PROFILES, Job, with_aipp
@@ -30,13 +30,7 @@ from mspy.support.errors import UsageError
     show_default=True,
     help="The most input shapes to compile for. Other sizes are padded.",
 )
-@click.option(
-    "--cache_length", type=int, metavar="N", help="Give a language model a cache of so many tokens."
-)
-@click.option(
-    "--text", type=options.PATH, multiple=True, metavar="FILE", help="Check it on this text."
-)
-@click.option("--tokenizer", type=options.PATH, metavar="FILE", help="The text's tokenizer.json.")
+@text_options
 @click.option(
     "--mean", metavar="R,G,B", help="Have the chip subtract this from pixels of 0 to 255."
 )
@@ -87,13 +81,7 @@ def command(
     read = [*(path for sample in job.samples for path in sample.paths), *sampling.named_files]
     require_safe_outputs(folder="output", reads=read)
     report = job.run(output, max_profiles, input_range) if isinstance(job, Job) else job.run(output)
-    if cache_length is None:
-        warn_of_seeded_inputs(report)
-    elif report.seeded:
-        console.show_warning(
-            "checking on seeded tokens. A real text is better, since overflows depend on the "
-            "data: give one with --text and --tokenizer"
-        )
+    warn_of_seeded_inputs(report)
     if as_json:
         console.say_json(report.to_json())
     else:

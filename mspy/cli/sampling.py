@@ -57,6 +57,17 @@ _OPTIONS = (
         "--max_distance", default=Marks().max_distance, show_default=True, help="Its other mark."
     ),
 )
+_TEXT_OPTIONS = (
+    click.option(
+        "--cache_length", type=int, metavar="N", help="Give a language model a cache of N tokens."
+    ),
+    click.option(
+        "--text", type=options.PATH, multiple=True, metavar="FILE", help="Check it on this text."
+    ),
+    click.option(
+        "--tokenizer", type=options.PATH, metavar="FILE", help="The text's tokenizer.json."
+    ),
+)
 
 
 class Sampling(NamedTuple):
@@ -110,6 +121,12 @@ def model_and_samples(command: Callable[..., Any]) -> Callable[..., Any]:
 
     options.add(with_sampling, _OPTIONS)
     return with_sampling
+
+
+def text_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add those of a decoder with a cache."""
+    options.add(command, _TEXT_OPTIONS)
+    return command
 
 
 def _assignments(

@@ -72,13 +72,18 @@ def concluded(
     return Concluded(dataclasses.replace(report, input_shape=options.shapes.text), options)
 
 
+def fix_of_nothing(report: Report) -> Fix:
+    """The outcome where there is no search: it passes if the model does."""
+    if not (report.needs_no_fix and (summary := report.summary)):
+        return Fix(passed=False)
+    kept, forecast = report.target.keep_dtype, summary.forecast_us
+    return Fix(True, kept, report.outputs, summary.estimated_us, forecast_us=forecast)
+
+
 def with_fix(check: Check, proven: Callable[[Fix], object] = lambda _: None) -> Report:
     """`proven` hears of each fix that holds on all samples, while a better one is sought."""
     report, bench, outcomes = check.run(remembers=True)
-    fix = Fix(passed=False)
-    if report.needs_no_fix:
-        us = report.summary.estimated_us if report.summary else None
-        fix = Fix(True, report.target.keep_dtype, report.outputs, us)
-    elif report.accurate is False and not report.unsupported:
+    fix = fix_of_nothing(report)
+    if report.accurate is False and not report.unsupported:
         fix = Fixer(bench, check.samples, outcomes, report.target, report.seeded).run(proven)
     return dataclasses.replace(report, fix=fix)

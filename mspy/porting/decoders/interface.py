@@ -12,6 +12,8 @@ from mspy.primitives.contrib.ort_decoding import OrtGroupQueryAttention
 from mspy.support.errors import UnsupportedError
 
 TOKENS, MASK, POSITIONS, BRANCH = "input_ids", "attention_mask", "position_ids", "use_cache_branch"
+# The first is like the positions, without a batch. The second is 0 for the logits of all tokens.
+PLACES, KEPT_LOGITS = "cache_position", ("num_logits_to_keep", "logits_to_keep")
 ENCODER, ENCODER_MASK = "encoder", "encoder_attention_mask"
 ROWS: Final = 2  # The axis of a cache that has a row for each token.
 _EXPORT: Final = "export it with its cache, as by optimum's task `text-generation-with-past`"
@@ -33,25 +35,30 @@ class CachePort(NamedTuple):
 class DecoderPorts(NamedTuple):
     logits: str
     caches: tuple[CachePort, ...]
-    dtypes: Mapping[str, DType]  # Of the tokens, the mask, the positions and the branch.
+    dtypes: Mapping[str, DType]  # Of the tokens, and of the inputs that follow from them.
     context: Mapping[str, tuple[int, ...]]  # The inputs from an encoder. An open size is -1.
+    slots: int | None  # If the model fixes how many its cache has.
+    masks_pairs: bool  # Whether the mask has a row for each query, and so hides the future too.
 
     def shapes(self, slots: int, new: int) -> dict[str, tuple[int, ...]]:
         """With a cache of so many slots. A size of -1 stays open."""
         total = -1 if -1 in (slots, new) else slots + new
-        rows = {TOKENS: (1, new), MASK: (1, total), POSITIONS: (1, new)}
+        mask = (1, 1, new, total) if self.masks_pairs else (1, total)
+        rows = {TOKENS: (1, new), MASK: mask, POSITIONS: (1, new), PLACES: (new,)}
         shapes: dict[str, tuple[int, ...]] = {x: rows[x] for x in self.dtypes if x in rows}
         shapes |= self.context
         return shapes | {cache.past: cache.shape(slots) for cache in self.caches}
 
     def step(self, tokens: Array, filled: int, slots: int) -> dict[str, Array]:
         """The inputs beside the cache, for these tokens behind `filled` others."""
-        made = {
-            TOKENS: tokens,
-            MASK: np.repeat([1, 0, 1], [filled, slots - filled, len(tokens)]),
-            POSITIONS: filled + np.arange(len(tokens)),
-        }
-        return {x: made[x][None].astype(dtype) for x, dtype in self.dtypes.items() if x in made}
+        new, places = len(tokens), filled + np.arange(len(tokens))
+        mask = np.repeat([1, 0, 1], [filled, slots - filled, new])[None]
+        if self.masks_pairs:
+            mask = (mask * np.tri(new, slots + new, slots, int))[None, None]
+            if (dtype := self.dtypes[MASK]) in FLOATS:  # It is added to the scores.
+                mask = np.where(mask, 0, np.finfo(dtype).min)
+        made = {TOKENS: tokens[None], MASK: mask, POSITIONS: places[None], PLACES: places}
+        return {x: made[x].astype(dtype) for x, dtype in self.dtypes.items() if x in made}
 
 
 def recognised(graph: Graph) -> DecoderPorts:
@@ -60,19 +67,22 @@ def recognised(graph: Graph) -> DecoderPorts:
     if TOKENS not in inputs or getattr(inputs[TOKENS].type, "dtype", None) not in INTEGERS:
         raise _no_decoder(f"it has no integer input `{TOKENS}`")
     context = {name: _context_shape(inputs.pop(name)) for name in list(inputs) if ENCODER in name}
-    pasts = [x for x in inputs.values() if _is_cache(x)]
+    pasts = [x for x in inputs.values() if _is_cache(x) and x.name != MASK]
     if not pasts:
         raise _no_decoder("no input is a cache of the shape [batch, heads, tokens, size]")
     plain = {name: x for name, x in inputs.items() if x not in pasts}
-    if MASK not in plain and not context:
-        raise _no_decoder(f"it has no input `{MASK}`, by which to hide a cache's free slots")
-    if stray := next((x for x in plain if x not in (TOKENS, MASK, POSITIONS, BRANCH)), None):
+    known = TOKENS, MASK, POSITIONS, PLACES, BRANCH, *KEPT_LOGITS
+    if stray := next((x for x in plain if x not in known), None):
         raise _no_decoder(f"its input `{stray}` is neither tokens, mask, positions nor cache")
     logits = "logits" if "logits" in graph.output_names else graph.output_names[0]
     others = [y for y in graph.output_names if y != logits and ENCODER not in y]
     presents = _presents([x.name for x in pasts], others)
     caches = tuple(map(_port, pasts, presents))
-    return DecoderPorts(logits, caches, {name: x.dtype for name, x in plain.items()}, context)
+    dtypes, slots = {name: x.dtype for name, x in plain.items()}, pasts[0].shape[ROWS]
+    pairs = MASK in plain and plain[MASK].tensor.ranked and plain[MASK].rank == 4
+    return DecoderPorts(
+        logits, caches, dtypes, context, slots if isinstance(slots, int) else None, pairs
+    )
 
 
 def vocabulary_size(graph: Graph, logits: str) -> int | None:

@@ -2,17 +2,28 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import NamedTuple, cast
+from typing import Final, NamedTuple, cast
 
 import numpy as np
 
 from mspy.ascend import Compiler, Rows, Target
+from mspy.cann.options import AtcOptions
 from mspy.cann.shapes import Shapes
 from mspy.checking.exact import at_least
 from mspy.checking.subject import Subject
+from mspy.emulator.state import State
 from mspy.ir import Array, Graph
-from mspy.porting.decoders.interface import BRANCH, POSITIONS, ROWS, DecoderPorts, recognised
+from mspy.porting.decoders.interface import (
+    BRANCH,
+    KEPT_LOGITS,
+    POSITIONS,
+    ROWS,
+    DecoderPorts,
+    recognised,
+)
 from mspy.porting.decoders.texts import NO_CONTEXT, Context, Passage
+
+_CHUNK: Final = 32
 
 
 class Continuation(NamedTuple):
@@ -25,8 +36,8 @@ class Continuation(NamedTuple):
 def read_whole(subject: Subject, decoder: DecoderPorts, text: Passage) -> Continuation:
     """The exact run of a decoder whose cache grows, on all the tokens at once if it takes them."""
     fed = {cache.past: np.zeros(cache.shape(0), cache.dtype) for cache in decoder.caches}
-    graph = subject.graph
-    fed |= {x.name: np.zeros([1] * x.rank, x.dtype) for x in graph.inputs if x.name == BRANCH}
+    switches = (x for x in subject.graph.inputs if x.name in (BRANCH, *KEPT_LOGITS))
+    fed |= {x.name: np.zeros([1] * x.rank, x.dtype) for x in switches}
     # A decoder_with_past is traced on one token, and may let several see each other.
     stepwise = decoder.context and BRANCH not in decoder.dtypes
     logits = []
@@ -38,8 +49,18 @@ def read_whole(subject: Subject, decoder: DecoderPorts, text: Passage) -> Contin
     return Continuation(whole, [fed[x.past] for x in decoder.caches])
 
 
+def chunk_for(slots: int) -> int:
+    """How many tokens of the prompt one run takes."""
+    return min(_CHUNK, slots // 2)
+
+
 def profiles(decoder: DecoderPorts, slots: int, chunk: int) -> Shapes:
     return Shapes.covering(decoder.shapes(slots, new) for new in (1, chunk))
+
+
+def with_profiles(options: AtcOptions, decoder: DecoderPorts, slots: int) -> AtcOptions:
+    shapes = profiles(decoder, slots, chunk_for(slots))
+    return options._replace(shapes=shapes, input_format="ND").verified()
 
 
 def pieces(tokens: Array, chunk: int, steps: int = 0) -> Iterator[Array]:
@@ -52,10 +73,11 @@ def pieces(tokens: Array, chunk: int, steps: int = 0) -> Iterator[Array]:
 class Host(ABC):
     """The loop around a prepared decoder. It holds the cache."""
 
+    _cache: dict[str, Array] | State
+
     def __init__(self, graph: Graph) -> None:
-        self.decoder = decoder = recognised(graph)
-        past = next(x for x in graph.inputs if x.name == decoder.caches[0].past)
-        self.slots, self.filled = cast(int, past.shape[ROWS]), 0
+        self.decoder = recognised(graph)
+        self.slots, self.filled = cast(int, self.decoder.slots), 0
         self._context = NO_CONTEXT
 
     def read(self, tokens: Array) -> Array:
@@ -70,6 +92,11 @@ class Host(ABC):
         self.filled, self._context = 0, {x: context[x] for x in self.decoder.context}
         self._empty_cache()
 
+    @property
+    def caches(self) -> Iterator[Array]:
+        """The filled rows of each. They hold until the next run."""
+        return (self._cache[x.past][:, :, : self.filled] for x in self.decoder.caches)
+
     @abstractmethod
     def _empty_cache(self) -> None: ...
 
@@ -78,6 +105,8 @@ class Host(ABC):
 
 
 class ExactHost(Host):
+    _cache: dict[str, Array]
+
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
         self._subject = Subject(graph)
@@ -97,23 +126,21 @@ class ExactHost(Host):
 class EmulatedHost(Host):
     """The cache stays in the device's form, and a run writes its new rows into it."""
 
+    _cache: State
+
     def __init__(self, graph: Graph, target: Target, chunk: int) -> None:
         super().__init__(graph)
         shapes = profiles(self.decoder, self.slots, chunk)
         feedback = {x.present: Rows(x.past, ROWS, POSITIONS) for x in self.decoder.caches}
         compiler = Compiler(graph, shapes.fixed, None, shapes.as_dynamic_dims, feedback=feedback)
-        self._program = compiler.compile(target)
+        self.program = compiler.compile(target)
         self._empty_cache()
 
     def _empty_cache(self) -> None:
-        self._state = self._program.new_state()
-
-    @property
-    def caches(self) -> list[Array]:
-        return [self._state[x.past][:, :, : self.filled].copy() for x in self.decoder.caches]
+        self._cache = self.program.new_state()
 
     def _run(self, fed: dict[str, Array], new: int) -> Array:
-        return self._program.run(fed, state=self._state)[self.decoder.logits]
+        return self.program.run(fed, state=self._cache)[self.decoder.logits]
 
 
 def _exactly(subject: Subject, fed: dict[str, Array]) -> dict[str, Array]:

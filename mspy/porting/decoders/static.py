@@ -1,20 +1,24 @@
 """A decoder whose cache grows becomes one with a fixed number of slots."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
+
+import numpy as np
 
 from mspy.cann.changes import Change
 from mspy.ir import Graph, TensorType, Value, infer_graph, symbol
-from mspy.ir.dtypes import INT64
+from mspy.ir.dtypes import FLOATS, INT64
 from mspy.passes.folding import nested_graphs
 from mspy.passes.inference import infer
-from mspy.passes.legalise import remove_dead
-from mspy.passes.simplify import simplify
-from mspy.porting.decoders.attention import spell_attention
+from mspy.passes.legalise import legalise, remove_dead
+from mspy.porting.decoders.attention import NEVER, spell_attention, visible_keys
 from mspy.porting.decoders.crossing import hide_free_slots, in_branch
 from mspy.porting.decoders.interface import (
     BRANCH,
     ENCODER,
+    KEPT_LOGITS,
     MASK,
+    PLACES,
     POSITIONS,
     ROWS,
     TOKENS,
@@ -23,25 +27,35 @@ from mspy.porting.decoders.interface import (
 )
 from mspy.porting.decoders.places import read_positions
 from mspy.primitives.builder import Builder
+from mspy.primitives.contract.build import constant
+from mspy.primitives.contrib.family import finite
 from mspy.primitives.contrib.ort_products import OrtMatMulNBits
+from mspy.primitives.math.arithmetic import Add
+from mspy.primitives.math.cast import Cast
+from mspy.primitives.math.logic import Select
+from mspy.primitives.nn.attention import Attention
+from mspy.primitives.tensor.generate import iota
 from mspy.primitives.tensor.slicing import Concat, StridedSliceOnnx
 from mspy.support.text import byte_size
 
 _END = 2**31 - 1
+Cleaner: TypeAlias = Callable[[Graph], Graph]  # It must inline calls and decided branches.
 
 
 def static_forms(
-    given: Graph, decoder: DecoderPorts, slots: int
+    given: Graph, decoder: DecoderPorts, slots: int, clean: Cleaner
 ) -> Iterator[tuple[Graph, list[Change]]]:
     """Forms that may equal the model, the plainest first. Only a run can tell which one does."""
-    graph = _with_slots(given, decoder, slots)
+    graph = _with_slots(given, decoder, slots, clean)
     message = f"ATC compiles fixed shapes: {slots:,} slots, of which only the new rows are returned"
     changes = [Change("cache", (), message), *_widening(graph)]
+    if MASK not in decoder.dtypes:
+        changes.append(Change("mask", (), f"it gains `{MASK}`, to hide the cache's free slots"))
     yield graph, changes
     graph = graph.copy()
     if read_positions(graph, recognised(graph), _input(graph, POSITIONS), slots):
         message = f"it counted positions from its cache's length, and must read `{POSITIONS}`"
-        yield simplify(graph), [*changes, Change("positions", (), message)]
+        yield clean(graph), [*changes, Change("positions", (), message)]
 
 
 def _widening(graph: Graph) -> Iterator[Change]:
@@ -54,28 +68,23 @@ def _widening(graph: Graph) -> Iterator[Change]:
         yield Change("packed_weights", tuple(packed), message)
 
 
-def _with_slots(given: Graph, decoder: DecoderPorts, slots: int) -> Graph:
+def _with_slots(given: Graph, decoder: DecoderPorts, slots: int, clean: Cleaner) -> Graph:
     graph = in_branch(given, True)  # A cache of fixed length is never empty.
     graph = infer(graph, decoder.shapes(slots, -1))
-    if MASK not in decoder.dtypes:
-        graph.inputs.insert(graph.inputs.index(_input(graph, TOKENS)) + 1, Value(MASK))
-    # The file's own names for dims may tie the cache's length to the mask's.
-    new = symbol("sequence")
-    if POSITIONS not in decoder.dtypes:
-        graph.inputs.insert(graph.inputs.index(_input(graph, MASK)) + 1, Value(POSITIONS))
-    for name, size in (TOKENS, new), (POSITIONS, new), (MASK, symbol("total")):
-        _input(graph, name).type = TensorType(decoder.dtypes.get(name, INT64), (1, size))
     for each in nested_graphs(graph):
         for value in (y for node in each.nodes for y in node.outputs):
             value.declared = None
+    _take_usual_inputs(graph, decoder, slots)
     infer_graph(graph)
-    if BRANCH in decoder.dtypes:
-        graph = simplify(graph, inline_functions=True)
+    if BRANCH in decoder.dtypes or MASK not in decoder.dtypes:
+        graph = clean(graph)
+    # These count their keys' places inside, where no rewrite reaches.
+    legalise(graph, lambda node: not _counts_keys(node.op, MASK in decoder.dtypes))
     mask, positions = _input(graph, MASK), _input(graph, POSITIONS)
     spell_attention(graph, mask, positions, slots)
     if MASK not in decoder.dtypes:
-        masked = decoder._replace(dtypes={**decoder.dtypes, MASK: INT64, POSITIONS: INT64})
-        hide_free_slots(graph, masked, mask, positions, slots)
+        usual = decoder._replace(dtypes=dict.fromkeys((TOKENS, MASK, POSITIONS), INT64))
+        hide_free_slots(graph, usual, mask, positions, slots)
     named = zip(graph.output_names, graph.outputs, strict=True)
     outputs = {name: y for name, y in named if ENCODER not in name}
     for cache in decoder.caches:
@@ -84,9 +93,39 @@ def _with_slots(given: Graph, decoder: DecoderPorts, slots: int) -> Graph:
             outputs[cache.present] = _new_rows(outputs[cache.present], past, slots)
     graph.set_outputs(outputs.values(), outputs)
     remove_dead(graph)
-    graph = simplify(graph, inline_functions=True)
+    graph = clean(graph)
     graph.inputs[:] = [x for x in graph.inputs if x.users or x.name not in decoder.context]
     return graph
+
+
+def _take_usual_inputs(graph: Graph, decoder: DecoderPorts, slots: int) -> None:
+    """Tokens, a mask and positions. The model's other inputs beside its cache follow."""
+    others = [x for x in graph.inputs if x.name in (PLACES, *KEPT_LOGITS)]
+    others += [_input(graph, MASK)] if decoder.masks_pairs else []
+    for x in others:
+        graph.inputs.remove(x)
+    # The file's own names for dims may tie the cache's length to the mask's.
+    new, at = symbol("sequence"), graph.inputs.index(_input(graph, TOKENS))
+    for name, size in (TOKENS, new), (MASK, symbol("total")), (POSITIONS, new):
+        if all(x.name != name for x in graph.inputs):
+            graph.inputs.insert(at + 1, Value(name, TensorType(INT64, None)))
+        at = graph.inputs.index(x := _input(graph, name))
+        x.type = TensorType(x.dtype, (1, size))
+    with Builder(graph, next(iter(graph.nodes), None), "cache/inputs", ()):
+        for x in others:
+            if x.name == PLACES:  # Where the rows are stored, as a model would count them.
+                made = Add()(iota(new, x.dtype), slots)
+            elif x.name == MASK:
+                made = visible_keys(_input(graph, MASK), _input(graph, POSITIONS), slots)
+                if x.dtype in FLOATS:
+                    made = Select()(made, constant(0, x.dtype), finite(NEVER, x.dtype))
+            else:
+                made = Value.of(np.zeros([1] * x.rank, x.dtype))
+            x.replace_uses(made if made.dtype == x.dtype else Cast(to=x.dtype)(made))
+
+
+def _counts_keys(op: object, is_masked: bool) -> bool:
+    return isinstance(op, Attention) and (op.left_window_size >= 0 or not is_masked)
 
 
 def _new_rows(present: Value, past: Value, slots: int) -> Value:

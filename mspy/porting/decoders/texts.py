@@ -8,6 +8,8 @@ from typing import Any, Final, NamedTuple, TypeAlias
 
 import numpy as np
 
+from mspy.cann.options import AtcOptions
+from mspy.cann.shapes import Shapes
 from mspy.checking.samples import Sample
 from mspy.ir import Array
 from mspy.porting.decoders.interface import MASK, TOKENS
@@ -17,6 +19,38 @@ from mspy.support.files import StrPath, read_json, read_text
 LONGER: Final = "prepare the model with a larger --cache_length"
 Context: TypeAlias = Mapping[str, Array]  # What a decoder takes from an encoder, by input.
 NO_CONTEXT: Final[Context] = MappingProxyType({})
+
+
+class TextOptions(NamedTuple):
+    """What a user says about a decoder, beside its samples."""
+
+    cache_length: int | None = None
+    text: StrPath | Sequence[StrPath] | None = None
+    tokenizer: StrPath | None = None
+
+    @property
+    def first_given(self) -> str | None:
+        given = self._replace(text=self.text or None)._asdict()
+        return next((name for name, value in given.items() if value is not None), None)
+
+    def exclude(self, **others: object) -> None:
+        """`others` are options that whole texts have no use for."""
+        if self.first_given and (stray := next((x for x in others if others[x]), None)):
+            raise UsageError(
+                f"--{stray} and --{self.first_given} exclude each other",
+                hint="leave it out: on whole texts, a decoder has its own inputs, profiles and "
+                "measure",
+            )
+
+
+def unfit_for_texts(options: AtcOptions) -> dict[str, bool]:
+    """Whether each of ATC's options is given that would change a decoder's inputs or outputs."""
+    return {
+        options.shapes.option or "input_shape": options.shapes != Shapes(),
+        "input_format": options.input_format not in (None, "ND"),
+        "out_nodes": bool(options.out_nodes),
+        "insert_op_conf": bool(options.aipp),
+    }
 
 
 class Passage(NamedTuple):
