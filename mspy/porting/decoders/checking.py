@@ -82,6 +82,8 @@ def _are_texts(graph: Graph, ports: DecoderPorts, inputs: Samples | None) -> boo
     tokens = next(x for x in graph.inputs if x.name == TOKENS).tensor
     if not tokens.ranked or tokens.rank != 2 or isinstance(tokens.shape[1], int):
         return False
+    if "logit" not in ports.logits.lower():  # A model with a cache may give hidden states.
+        return False
     if inputs is None:
         return bool(ports.slots) and not ports.context
 
