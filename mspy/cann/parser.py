@@ -12,6 +12,7 @@ from mspy.cann.names import atc_names
 from mspy.cann.objections import PREPARE, Objection, Objections, merged
 from mspy.cann.onnx_form import onnx_name
 from mspy.cann.restrictions import CERTAINTY, restrictions_of
+from mspy.cann.shapes import can_be_listed
 from mspy.cann.toolkit import ONNX_DOMAIN, Toolkit
 from mspy.device import Chip
 from mspy.formats.onnx.schema import MODEL, NODE, OPSET, GraphSource, NodeSource, SparseSource
@@ -44,7 +45,7 @@ def examine(graph: Graph, toolkit: Toolkit, chip: Chip, mode: str = "") -> Objec
         found = list(_layout_as_written(graph))
     names = atc_names(graph)
     found = [*_key_refusals(names, _imports(graph, opset, names), toolkit), *found]
-    found += _sparse_refusals(graph)
+    found += (*_sparse_refusals(graph), *_unlisted_inputs(graph))
     for node, name in names.items():
         for each in restrictions_of(node, opset):
             message = f"{(onnx_name(node) or ('', ''))[1]} {each.message}"
@@ -80,6 +81,14 @@ def _sparse_refusals(graph: Graph) -> Iterator[Objection]:
             if isinstance(value.source, SparseSource):
                 message = "ATC does not read sparse initializers"
                 yield Objection("sparse_initializers", (value.name,), message, PREPARE)
+
+
+def _unlisted_inputs(graph: Graph) -> Iterator[Objection]:
+    for x in graph.inputs:
+        if not can_be_listed(x.name) and not getattr(x.type, "is_static", True):
+            message = f"the input `{x.name}` has open dims, and --input_shape cannot hold its name"
+            hint = "rename it, with no semicolon or zero byte, and no blank at either end"
+            yield Objection("input_names", (), message, hint)
 
 
 def _imports(graph: Graph, opset: int, nodes: Iterable[Node]) -> dict[str, int]:

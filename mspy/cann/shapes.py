@@ -104,7 +104,7 @@ class Shapes(NamedTuple):
     @property
     def text(self) -> str:
         """As `--input_shape` takes it."""
-        return case_text(dict(self.inputs))
+        return case_text({name: sizes for name, sizes in self.inputs if can_be_listed(name)})
 
     @property
     def profiles_text(self) -> str:
@@ -229,6 +229,11 @@ class Shapes(NamedTuple):
                 hint="for a single shape, give it in --input_shape alone",
             )
         return self
+
+
+def can_be_listed(name: str) -> bool:
+    """Whether an input of this name can stand in `--input_shape`."""
+    return name == name.strip(" \t\n\r\v\f") and ";" not in name and "\0" not in name
 
 
 def case_text(case: Mapping[str, Sequence[int | SizeRange]]) -> str:

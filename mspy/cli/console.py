@@ -32,6 +32,11 @@ def _safe(text: str) -> str:
     return "\n".join(map(printable, text.split("\n")))
 
 
+def _message(text: str) -> str:
+    """Its own further lines are indented. Any other end of a line came with a name."""
+    return "\n  ".join(map(printable, text.split("\n  ")))
+
+
 def say(text: str = "", **style: Any) -> None:
     """Print a result. `style` is click's, and applies only on a terminal."""
     _write(click.style(_safe(text), **style) if style else _safe(text), err=False)
@@ -88,12 +93,12 @@ def table(
 
 def show_error(error: Error, as_json: bool = False) -> None:
     _write(
-        f"{click.style(f'error[{error.code}]:', fg='red', bold=True)} {_safe(error.message)}",
+        f"{click.style(f'error[{error.code}]:', fg='red', bold=True)} {_message(error.message)}",
         err=True,
     )
     error.hint = error.hint or _USUAL_HINTS.get(error.code)
     if error.hint:
-        _write(f"\n{click.style('hint:', fg='cyan', bold=True)} {_safe(error.hint)}", err=True)
+        _write(f"\n{click.style('hint:', fg='cyan', bold=True)} {_message(error.hint)}", err=True)
     if as_json:
         fields = {name: getattr(error, name) for name in ("code", "message", "hint", "node")}
         with contextlib.suppress(OSError):  # The error may be that stdout fails.
@@ -113,7 +118,7 @@ def show_bug(error: Exception, as_json: bool = False) -> None:
 
 
 def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    _write(f"{click.style('warning:', fg='yellow', bold=True)} {_safe(str(message))}", err=True)
+    _write(f"{click.style('warning:', fg='yellow', bold=True)} {_message(str(message))}", err=True)
 
 
 def progress_bar(items: Collection[Any], label: str) -> Iterator[Any]:

@@ -1,12 +1,11 @@
 """The folder that `prepare` writes, held to onnxruntime's run of the model as given."""
 
 import json
-import os
-import subprocess
 
 import numpy as np
 import onnx
 import pytest
+from helpers.atc_script import handed_to_atc
 from helpers.onnx_text import oracle, parse, read
 
 import mspy
@@ -34,22 +33,6 @@ def drawn(*shape, seed=0):
 
 def lengths(*sizes):
     return [{"x": drawn(n, 16, seed=n)} for n in sizes]
-
-
-def handed_to_atc(folder):
-    """Runs atc.sh from elsewhere, with an `atc` that notes its options and writes a model."""
-    tools = folder.parent / "tools"
-    tools.mkdir(exist_ok=True)
-    (tools / "atc").write_text(
-        '#!/bin/sh\nprintf "%s\\0" "$@" "--where=$PWD"\ntest -f model.onnx && : > model.om\n'
-    )
-    (tools / "atc").chmod(0o755)
-    environment = os.environ | {"PATH": f"{tools}:{os.environ['PATH']}"}
-    done = subprocess.run(
-        ["sh", folder / "atc.sh"], capture_output=True, check=True, env=environment, cwd=tools
-    )
-    words = map(os.fsdecode, done.stdout.split(b"\0")[:-1])
-    return dict(word.removeprefix("--").split("=", 1) for word in words)
 
 
 def written(folder, name="model.onnx"):
