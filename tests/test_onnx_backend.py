@@ -5,14 +5,16 @@ from helpers import node_tests
 
 import mspy
 
+# For the onnx that the `test` extra pins. New cases would hide a loss among the old ones.
+CASES, PASSING, NATIVE = 2228, 2201, 1821
+
 
 def test_node_tests():
     native, through_onnx, failed = node_tests.outcomes()
-    assert len(native) >= 2 * (len(through_onnx) + len(failed)) and len(native) > 30 * len(failed)
-    if onnx.__version__.startswith("1.24."):  # Other releases bring other cases.
-        assert [name for name in failed if not node_tests.known_failure(name)] == []
-        assert len(native) + len(through_onnx) >= 2201
-        assert len(native) >= 1821
+    assert [name for name in failed if not node_tests.known_failure(name)] == []
+    assert len(native) + len(through_onnx) >= PASSING and len(native) >= NATIVE
+    count = len(native) + len(through_onnx) + len(failed)
+    assert count == CASES, f"onnx {onnx.__version__} has other cases: set the thresholds for it"
 
 
 def test_run_node():
