@@ -123,7 +123,11 @@ def _dtypes(listed: str, where: str) -> tuple[str, ...]:
 
 def _read_modes(path: StrPath) -> tuple[Pairs, Pairs]:
     ini = configparser.ConfigParser(
-        delimiters="=", inline_comment_prefixes="#", strict=False, interpolation=None
+        delimiters="=",
+        inline_comment_prefixes="#",
+        strict=False,
+        interpolation=None,
+        default_section="",  # ATC gives [DEFAULT] no meaning.
     )
     ini.optionxform = str  # type: ignore[assignment,method-assign]
     lines = read_text(path, "op_precision_mode file").split("\n")

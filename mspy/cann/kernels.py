@@ -89,7 +89,7 @@ class KernelTable:
         return "cpu" if any(self.cpu_reads(name, dtype) for name in rows) else "nowhere"
 
 
-@functools.cache
+@functools.lru_cache
 def kernel_table(toolkit: Toolkit, series: str) -> KernelTable:
     """`series` is a chip's, as in `Ascend310P`."""
     return _shipped(series) if toolkit.home is None else _installed(toolkit.home, series)
@@ -106,6 +106,7 @@ def shipped_types() -> frozenset[str]:
     return frozenset(line[1] for line in _shipped_lines() if line[0] == "core")
 
 
+@functools.cache
 def _shipped(series: str) -> KernelTable:
     table, short = KernelTable(), series.removeprefix("Ascend")
     for kind, name, *words in _shipped_lines():

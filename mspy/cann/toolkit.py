@@ -88,7 +88,7 @@ def shipped_text(name: str) -> str:
     return resources.files("mspy.cann").joinpath("data", name).read_text("utf-8")
 
 
-_toolkit = functools.cache(Toolkit)
+_toolkit = functools.lru_cache(Toolkit)
 
 
 def _nearest(versions: dict[int, tuple[str, ...]], opset: int) -> tuple[str, ...]:

@@ -2,35 +2,21 @@
 
 import warnings
 import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
 
 from mspy.ir import Array
 from mspy.ir.dtypes import FLOAT32, INT8, STRING
-from mspy.support.errors import FileError, ModelWarning
+from mspy.support.errors import FileError, LimitError, ModelWarning
 from mspy.support.files import StrPath, map_file, replace_file
+from mspy.support.limits import require_memory
 from mspy.support.text import printable
 
 _HINT = (
     'save the inputs by name, as in `np.savez("inputs.npz", input_ids=ids, attention_mask=mask)`'
-)
-_DAMAGE = (
-    EOFError,
-    NotImplementedError,
-    OSError,
-    OverflowError,
-    RuntimeError,
-    SyntaxError,
-    TokenError,
-    TypeError,
-    ValueError,
-    zipfile.BadZipFile,
-    zlib.error,
 )
 
 
@@ -50,8 +36,11 @@ def load_arrays(path: StrPath) -> dict[str, Array] | list[Array]:
             if not head.startswith(b"PK"):
                 return [_read(file)]
             with zipfile.ZipFile(file) as archive:
+                require_memory(sum(x.file_size for x in archive.infolist()), f"`{path}`, unpacked,")
                 named = {n.removesuffix(".npy"): _read(archive.open(n)) for n in archive.namelist()}
-    except _DAMAGE as error:
+    except LimitError:
+        raise
+    except Exception as error:  # Each decompressor, and each parser of a header, has its own.
         raise FileError(f"cannot read the arrays in `{path}`: {error}", hint=_HINT) from None
     unnamed = named and list(named) == [f"arr_{position}" for position in range(len(named))]
     return list(named.values()) if unnamed else named

@@ -44,7 +44,8 @@ def _splits(name: str, entry: Any) -> Splits:
     if counts(entry) and entry:
         entry = [entry]
     if not isinstance(entry, list | tuple) or not all(map(counts, entry)):
-        raise UsageError(f"the pin of `{name}` is not a strategy", hint=_FORM, node=name)
+        message = f"the pin of `{name}` is not a strategy: that is lists of positive integers"
+        raise UsageError(message, hint=_FORM, node=name)
     return tuple(tuple(map(int, items)) for items in entry)
 
 

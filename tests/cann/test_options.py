@@ -266,6 +266,9 @@ def test_files_of_kernel_modes_are_read_as_people_save_them(tmp_path):
     for option, text in options.file_texts().items():
         options.files[option].write_text(text)
     assert AtcOptions.of(**options.files).file_texts() == options.file_texts()
+    modes.write_text("[DEFAULT]\nGelu=high_precision")
+    with pytest.raises(mspy.Error, match="unknown section"):
+        AtcOptions.of(op_precision_mode=modes)
     modes.write_text("\nGelu high_precision")
     with pytest.raises(mspy.Error, match="line 2 "):
         AtcOptions.of(op_precision_mode=modes)
