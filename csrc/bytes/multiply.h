@@ -8,7 +8,6 @@
 
 enum {
     PLANE_QUADS = MS_PLANE_K / MS_QUAD_K,
-    PIXEL_WORDS = PLANE_QUADS * MS_QUAD_WORDS, /* word 0 of each quad, and then word 1 */
     TILE_BYTES = MS_LANES * MS_PLANE_K,
 };
 
@@ -30,22 +29,27 @@ typedef uint32_t plane_quads __attribute__((vector_size(MS_PLANE_K)));
 MS_DOT_INLINE ms_bits load_words(const void *from) { return (ms_bits)part_load(from); }
 MS_DOT_INLINE void store_words(void *to, ms_bits x) { part_store(to, (ms_part)x); }
 
-/* `count` pixels, `stride` bytes apart. `keep` clears the channels that do not exist. */
+/* `count` pixels of `quads` quads, `stride` bytes apart. `kept` masks the channels that exist. */
 MS_DOT_INLINE void stage_pixels(uint32_t *to, const int8_t *from, int64_t stride, int64_t count,
-                                const int8_t keep[MS_PLANE_K]) {
+                                int quads, const int8_t *kept) {
     typedef int16_t pairs __attribute__((vector_size(MS_PLANE_K)));
     typedef uint16_t unsigned_pairs __attribute__((vector_size(MS_PLANE_K)));
-    plane_quads kept, x;
-    memcpy(&kept, keep, sizeof kept);
-    for (int64_t i = 0; i < count; i++, to += PIXEL_WORDS) {
-        memcpy(&x, from + i * stride, sizeof x);
-        x = (x & kept) ^ MS_A_EXCESS;
+    plane_quads keep;
+    memcpy(&keep, kept, sizeof keep);
+    for (int64_t i = 0; i < count; i++, to += quads * MS_QUAD_WORDS) {
+        uint32_t first;
+        memcpy(&first, from + i * stride, sizeof first);
+        plane_quads x = {first};
+        if (quads > 1) memcpy(&x, from + i * stride, sizeof x);
+        x = (x & keep) ^ MS_A_EXCESS;
         if (MS_QUAD_WORDS == 2) {
-            const pairs odd = (pairs)x >> 8;
-            memcpy(to + PLANE_QUADS, &odd, sizeof odd);
-            x = (plane_quads)((pairs)((unsigned_pairs)x << 8) >> 8);
+            const plane_quads even = (plane_quads)((pairs)((unsigned_pairs)x << 8) >> 8);
+            const plane_quads odd = (plane_quads)((pairs)x >> 8);
+            x = MS_SHUFFLE(plane_quads, even, odd, 4, 12, 5, 13, 6, 14, 7, 15);
+            if (quads > 1) memcpy(to + PLANE_QUADS, &x, sizeof x);
+            x = MS_SHUFFLE(plane_quads, even, odd, 0, 8, 1, 9, 2, 10, 3, 11);
         }
-        memcpy(to, &x, sizeof x);
+        memcpy(to, &x, quads > 1 ? sizeof x : MS_QUAD_WORDS * sizeof *to);
     }
 }
 
@@ -78,23 +82,24 @@ typedef struct {
     int64_t count;
 } chunk;
 
-/* Packs B in the order of use, with up to three quads too many. `start` loses what the excess of A
- * will add to each sum. */
+/* Packs B in the order of use. `start` loses what the excess of A will add to each sum. */
 static MS_DOT_TARGET void pack(chunk from, uint32_t *to, uint32_t start[MS_LANES]) {
     enum { QUAD = MS_QUAD_WORDS * MS_LANES };
     ms_bits excess[MS_PARTS] = {0};
     for (const ms_byte_segment *each = from.segments; each < from.segments + from.count; each++) {
         const int8_t *const tile = from.b + each->b;
-        const int count = each->quads;
-        for (int first = 0; first < count; first += 4)
+        const int skipped = each->first_quad, count = each->quads;
+        for (int first = skipped & ~3; first < skipped + count; first += 4)
             UNROLLED for (int p = 0; p < MS_PARTS; p++) {
                 ms_bits quads[4];
                 turn_quads(quads, tile + p * MS_PART_LANES * MS_PLANE_K + first * MS_QUAD_K);
                 UNROLLED for (int i = 0; i < 4; i++) {
-                    uint32_t *const quad = to + (first + i) * QUAD + p * MS_PART_LANES;
+                    const int place = first + i - skipped;
+                    if (place < 0 || place >= count) continue;
+                    uint32_t *const quad = to + place * QUAD + p * MS_PART_LANES;
                     UNROLLED for (int word = 0; word < MS_QUAD_WORDS; word++)
                         store_words(quad + word * MS_LANES, word_of(quads[i], word));
-                    if (MS_A_EXCESS && first + i < count)
+                    if (MS_A_EXCESS)
                         excess[p] = dot(excess[p], (ms_bits){0} + MS_A_EXCESS, quads[i]);
                 }
             }
@@ -125,7 +130,7 @@ MS_DOT_INLINE void multiply_rows(const multiplication *job, int64_t first, int r
     }
     const ms_byte_segment *each = job->part.segments, *const end = each + job->part.count;
     do {
-        int64_t at = each->pixel * PIXEL_WORDS + each->first_quad;
+        int64_t at = each->a;
         const int64_t last = at + each->quads;
         do {
             UNROLLED for (int word = 0; word < MS_QUAD_WORDS; word++, b += MS_LANES) {
@@ -133,7 +138,7 @@ MS_DOT_INLINE void multiply_rows(const multiplication *job, int64_t first, int r
                 UNROLLED for (int p = 0; p < MS_PARTS; p++)
                     columns[p] = load_words(b + p * MS_PART_LANES);
                 UNROLLED for (int r = 0; r < rows; r++) {
-                    const ms_bits a = (ms_bits){0} + windows[r][at + word * PLANE_QUADS];
+                    const ms_bits a = (ms_bits){0} + windows[r][at * MS_QUAD_WORDS + word];
                     UNROLLED for (int p = 0; p < MS_PARTS; p++)
                         sums[r][p] = dot(sums[r][p], a, columns[p]);
                 }

@@ -1,8 +1,8 @@
 /* Products and convolutions of int8 by int8, on integer instructions.
  * mspy/emulator/cube/integer.py describes them.
  *
- * A is a batch of images, in planes of 32 channels. B lies in tiles of 16 columns by 32 k. A quad is
- * four neighbouring k. Sums are exact and wrap in int32, so their order does not matter. */
+ * A is a batch of images, in planes of 32 channels or one of 4. B lies in tiles of 16 columns by
+ * 32 k. A quad is four neighbouring k. Sums are exact and wrap in int32, so any order will do. */
 #ifndef MS_BYTES_PRODUCT_H
 #define MS_BYTES_PRODUCT_H
 
@@ -30,12 +30,11 @@ MS_EXPORT typedef struct {
     int64_t size, a_stride, b_stride;
 } ms_byte_batch;
 
-/* Some quads of one tile of B, and the plane and tap of A that they meet. */
+/* Quads that lie together both in one tile of B and in A, once it is staged. */
 MS_EXPORT typedef struct {
-    int64_t pixel;      /* from the window's first staged pixel */
-    int64_t b;          /* where the first quad is, from the panel's start */
-    int32_t first_quad; /* 0 or 4 */
-    int32_t quads;
+    int64_t a; /* in quads, from the window's first */
+    int64_t b; /* the tile, from the panel's start */
+    int32_t first_quad, quads;
 } ms_byte_segment;
 
 /* 16 columns of the result. */
@@ -47,7 +46,7 @@ MS_EXPORT typedef struct {
 
 MS_EXPORT typedef struct {
     ms_byte_axis y, x;
-    int64_t channels, a_plane_stride;
+    int64_t channels, pixel_quads, a_plane_stride;
     int64_t padding; /* the byte that lies around an image */
     int64_t batch_rank, result_batch_stride;
     int64_t columns, has_bias;

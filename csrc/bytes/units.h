@@ -46,10 +46,11 @@ static void enter_block(const ms_call *call, size_t number, block *held) {
     }
     const uint32_t **window = SCRATCH(call, product->windows_at);
     const uint32_t *const staged = SCRATCH(call, product->staged_at);
-    const int64_t down = product->y.step * product->staged_row_pixels, across = product->x.step;
+    const int64_t pixel = product->pixel_quads * MS_QUAD_WORDS, across = product->x.step * pixel;
+    const int64_t down = product->y.step * product->staged_row_pixels * pixel;
     for (int64_t i = 0, rows = held->y.size; i < rows; i++)
         for (int64_t j = 0, columns = held->x.size; j < columns; j++)
-            *window++ = staged + (i * down + j * across) * PIXEL_WORDS;
+            *window++ = staged + i * down + j * across;
 }
 
 /* The pixels to stage along an axis. Those in [first, last) exist in A, from `source` on. */
@@ -66,30 +67,31 @@ static footprint find_footprint(const ms_byte_axis *axis, span results) {
     return (footprint){count, first, least(first + left, count), source};
 }
 
-static MS_DOT_TARGET void stage(const ms_call *call, const block *held) {
+MS_DOT_INLINE void stage(const ms_call *call, const block *held, int quads) {
     const ms_byte_product *product = call->params;
+    const int pixel = quads * MS_QUAD_WORDS;
     const ms_byte_axis down = product->y, across = product->x;
     const footprint y = find_footprint(&down, held->y), x = find_footprint(&across, held->x);
-    int8_t border[MS_PLANE_K], keep[MS_PLANE_K];
+    int8_t border[MS_PLANE_K], kept[MS_PLANE_K];
     memset(border, (int)product->padding, sizeof border);
     for (int64_t i = 0; i < held->planes; i++) {
         const int64_t plane = held->first_plane + i;
         const int channels = (int)least(product->channels - plane * MS_PLANE_K, MS_PLANE_K);
-        for (int k = 0; k < MS_PLANE_K; k++) keep[k] = k < channels ? -1 : 0;
+        for (int k = 0; k < MS_PLANE_K; k++) kept[k] = k < channels ? -1 : 0;
         uint32_t *row = SCRATCH(call, product->staged_at);
-        row += i * product->staged_plane_pixels * PIXEL_WORDS;
-        for (int64_t j = 0; j < y.count; j++, row += product->staged_row_pixels * PIXEL_WORDS) {
+        row += i * product->staged_plane_pixels * pixel;
+        for (int64_t j = 0; j < y.count; j++, row += product->staged_row_pixels * pixel) {
             if (j < y.first || j >= y.last || x.first == x.last) {
-                stage_pixels(row, border, 0, x.count, keep);
+                stage_pixels(row, border, 0, x.count, quads, kept);
                 continue;
             }
             const int8_t *from = call->operands[MS_BYTES_A];
             from += held->a + plane * product->a_plane_stride + x.source * across.a_stride +
                     (y.source + (j - y.first) * down.sample) * down.a_stride;
-            stage_pixels(row, border, 0, x.first, keep);
-            stage_pixels(row + x.first * PIXEL_WORDS, from, across.sample * across.a_stride,
-                         x.last - x.first, keep);
-            stage_pixels(row + x.last * PIXEL_WORDS, border, 0, x.count - x.last, keep);
+            stage_pixels(row, border, 0, x.first, quads, kept);
+            stage_pixels(row + x.first * pixel, from, across.sample * across.a_stride,
+                         x.last - x.first, quads, kept);
+            stage_pixels(row + x.last * pixel, border, 0, x.count - x.last, quads, kept);
         }
     }
 }
@@ -124,7 +126,8 @@ static MS_DOT_TARGET void run_panel(const ms_call *call, block *held, int64_t pa
     const ms_byte_panel *own = (const ms_byte_panel *)call->operands[MS_BYTES_PANELS] + panel;
     if (held->planes != own->planes || held->first_plane != own->first_plane) {
         held->first_plane = own->first_plane, held->planes = own->planes;
-        stage(call, held);
+        if (product->pixel_quads == 1) stage(call, held, 1);
+        else stage(call, held, PLANE_QUADS);
     }
     uint32_t start[MS_LANES], *const packed = SCRATCH(call, product->packed_at);
     multiplication job = {

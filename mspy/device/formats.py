@@ -167,13 +167,13 @@ def device_shape(
         case Format.FRACTAL_Z if groups != 1:
             return _grouped_shape(n, c, product(*space), groups, c0)
         case Format.FRACTAL_Z_C04:
-            if c > 4 or c0 != TILE:
+            if c > 4 or c0 not in (TILE, 2 * TILE):
                 raise UnsupportedError(
-                    "FRACTAL_Z_C04 holds at most 4 channels, of a dtype whose C0 is 16; "
+                    "FRACTAL_Z_C04 holds at most 4 channels, of a dtype whose C0 is 16 or 32; "
                     f"this weight has {c}, and a C0 of {c0}",
                     hint="use FRACTAL_Z",
                 )
-            return (blocks(product(4, *space), TILE), blocks(n, TILE), TILE, TILE)
+            return (blocks(product(4, *space), c0), blocks(n, TILE), TILE, c0)
         case _:
             return (product(c1, *space), blocks(n, TILE), TILE, c0)
 

@@ -145,7 +145,7 @@ def _pairs(host: Array, device: Array, format: Format, groups: int, reshape_type
             yield from _grouped_pairs(host, device, groups)
         elif format is Format.FRACTAL_Z_C04:
             n, c = host.shape[:2]
-            pixels = device.reshape(len(device), -1, TILE // 4, 4)[:, :n, :, :c]
+            pixels = device.reshape(len(device), -1, device.shape[-1] // 4, 4)[:, :n, :, :c]
             yield from _split(host.reshape(n, c, -1), pixels.transpose(1, 3, 0, 2), 2)
         else:
             yield from _split(host, _by_channel_block(device, format, host.shape), 1)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from mspy.device import Chip, Format
 from mspy.device.roofline import Work, multiplies
-from mspy.ir.dtypes import FLOAT32, FLOATS, HALVES, DType
+from mspy.ir.dtypes import FLOAT32, FLOATS, HALVES, INT8, DType
 from mspy.kernels.contract import FloatRow, KernelOp, same_floats
 from mspy.kernels.storage import HD, ND, NZ, Ints
 from mspy.kernels.use import Use
@@ -133,7 +133,8 @@ class Conv2D(ConvolutionKernel, tbe="conv2d"):
 
     def more_rows(self, use: Use, chip: Chip) -> Iterable[Use]:
         x = use.inputs[0]
-        if x.shape[1] <= 4 and self.groups == 1 and x.dtype in HALVES and use.constant[1]:
+        narrow = x.dtype in HALVES or (x.dtype == INT8 and chip.family == "310P")
+        if x.shape[1] <= 4 and self.groups == 1 and narrow and use.constant[1]:
             yield use.row((Format.NC1HWC0_C04, Format.FRACTAL_Z_C04), HD)
 
 

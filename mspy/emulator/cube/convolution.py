@@ -159,7 +159,8 @@ def _filter(weight: Tensor, groups: int) -> _Filter:
     outputs, inputs, height, width = weight.ori_shape
     c0, row = weight.shape[-1], math.prod(weight.shape[1:])
     taps = np.arange(height * width).reshape(height, width)
-    taps = Strides(4, 4, row).at(taps) if weight.format is Format.FRACTAL_Z_C04 else taps * row
+    small = weight.format is Format.FRACTAL_Z_C04
+    taps = Strides(4, c0 // 4, row).at(taps) if small else taps * row
     per_pack = groups_per_pack(outputs, inputs, groups, c0)
     block = height * width * row
     pack_stride = ceil_div(per_pack * inputs, c0) * block

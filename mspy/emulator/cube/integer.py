@@ -6,6 +6,7 @@ from typing import Final
 
 import numpy as np
 
+from mspy.device import Format
 from mspy.emulator.binding import Context, Launch, Operand
 from mspy.emulator.cube.geometry import LANES, ImageAxis, Product, ceil_div
 from mspy.emulator.exports import CONSTANTS, Enumeration, Struct
@@ -24,8 +25,8 @@ _PRODUCT, _AXIS, _BATCH, _PANEL, _SEGMENT = (
 )
 _PLANE_K: Final = CONSTANTS["MS_PLANE_K"]
 _QUAD_K: Final = CONSTANTS["MS_QUAD_K"]
-_PIXEL_BYTES: Final = _PLANE_K * CONSTANTS["MS_WIDEST_BYTE"]  # Of one staged plane.
-_PACKED_BYTES: Final = 2 * CONSTANTS["MS_CHUNK_TILES"] * LANES * _PIXEL_BYTES
+_QUAD_BYTES: Final = _QUAD_K * CONSTANTS["MS_WIDEST_BYTE"]
+_PACKED_BYTES: Final = 2 * CONSTANTS["MS_CHUNK_TILES"] * LANES * _PLANE_K // _QUAD_K * _QUAD_BYTES
 _MOST_PIXELS: Final = 224  # Their sums share the first-level cache with a chunk of B.
 _FEWEST_PIXELS: Final = 48  # Under these, packing B costs more than a larger block would.
 _CACHED_BYTES: Final = 256 << 10  # Of the second-level cache, the share for staged pixels.
@@ -40,8 +41,8 @@ def is_of_byte_tiles(product: Product) -> bool:
     panels, windows = product.panels, (product.y.window, product.x.window)
     return (
         product.a.dtype == product.b.dtype == INT8
-        and product.a.shape[-1] == product.b_lane_stride == _PLANE_K
-        and product.a_k[:2] == product.b_k[:2] == (1, _PLANE_K)
+        and (product.a_k[:2] == (1, _PLANE_K) or product.a.format is Format.NC1HWC0_C04)
+        and product.b_k[:2] == (1, _PLANE_K)
         and product.x.result_stride == 1
         and all(len(window.phases) == 1 for window in windows)
         and bool(panels.depth.all())
@@ -59,7 +60,7 @@ def byte_launch(kernel: Kernel, node: Node, context: Context, product: Product) 
     height, width = _block(product, most_planes := int(planes.max()))
     row_pixels = x.window.staged(width)
     plane_pixels = y.window.staged(height) * row_pixels | 1  # So that planes spread over the cache.
-    staged_bytes = most_planes * plane_pixels * _PIXEL_BYTES
+    staged_bytes = most_planes * plane_pixels * _pixel_quads(product) * _QUAD_BYTES
     if staged_bytes > 4 * product.a.size + _MOST_BORDER_BYTES:
         raise node.fault("one dilated window is far larger than the whole image")
     panel_table, segments = _tables(product, planes, row_pixels, plane_pixels)
@@ -77,6 +78,7 @@ def byte_launch(kernel: Kernel, node: Node, context: Context, product: Product) 
         y=_packed_axis(y, height),
         x=_packed_axis(x, width),
         channels=int((panels.a_first + panels.depth).max()),
+        pixel_quads=_pixel_quads(product),
         a_plane_stride=product.a_k.tile_stride,
         padding=padding,
         batch_rank=len(product.batch),
@@ -117,7 +119,7 @@ def _block(product: Product, planes: int) -> tuple[int, int]:
 
     def fits(height: int, width: int) -> bool:
         staged = y.window.staged(height) * x.window.staged(width)
-        return planes * staged * _PIXEL_BYTES <= _CACHED_BYTES
+        return planes * staged * _pixel_quads(product) * _QUAD_BYTES <= _CACHED_BYTES
 
     shapes = [shape(pixels) for pixels in range(_MOST_PIXELS, _FEWEST_PIXELS, -LANES)]
     return next((each for each in shapes if fits(*each)), shapes[-1])
@@ -145,27 +147,41 @@ def _tables(
     panels, (rows,), (columns,) = product.panels, product.y.window.phases, product.x.window.phases
     taps = list(itertools.product(rows, columns))
     tap_pixels = np.array([row.offset * row_pixels + column.offset for row, column in taps])
-    tap_tiles = np.array([product.b_taps[row.position, column.position] for row, column in taps])
+    tap_starts = np.array([product.b_taps[row.position, column.position] for row, column in taps])
     ranges = list(zip(panels.b_first.tolist(), panels.depth.tolist(), strict=True))
-    firsts, parts, count = dict.fromkeys(ranges, 0), [], 0
-    for first, depth in firsts:
-        plane_starts = np.arange(first - first % _PLANE_K, first + depth, _PLANE_K)[:, None]
-        # B is turned half a tile at a time. Before a group's first k, its filters hold zeros.
-        starts = np.maximum(plane_starts, first - first % (_PLANE_K // 2))
-        ends = np.minimum(plane_starts + _PLANE_K, first + depth)
-        segments = _SEGMENT.table(
-            pixel=np.arange(len(starts))[:, None] * plane_pixels + tap_pixels,
-            b=product.b_k.at(starts) + tap_tiles,
-            first_quad=(starts - plane_starts) // _QUAD_K,
-            quads=ceil_div(ends - starts, _QUAD_K),
-        )
-        firsts[first, depth], count = count, count + segments.size
-        parts.append(segments.ravel())
+    numbers = {key: number for number, key in enumerate(dict.fromkeys(ranges))}
+    parts = []
+    for first, depth in numbers:
+        # Around a group's own k, its filters hold zeros.
+        k = np.arange(first - first % _QUAD_K, first + depth, _QUAD_K)
+        plane = k[:, None] // _PLANE_K - first // _PLANE_K
+        a = (plane * plane_pixels + tap_pixels) * _pixel_quads(product)
+        a += k[:, None] % _PLANE_K // _QUAD_K
+        b = product.b_k.at(k)[:, None] + tap_starts
+        parts.append(_segments(a.ravel(), b.ravel()))
+    ends, own = np.cumsum([0, *map(len, parts)]), np.array([numbers[key] for key in ranges])
     table = _PANEL.table(
         b=panels.b,
         first_plane=panels.a_first // _PLANE_K,
         planes=planes,
-        first_segment=[firsts[key] for key in ranges],
-        segments=planes * len(taps),
+        first_segment=ends[own],
+        segments=np.diff(ends)[own],
     )
     return table, np.concatenate(parts)
+
+
+def _segments(a: Array, b: Array) -> Array:
+    """Joins quads, which are given by their places in staged A and in B."""
+    order = b.argsort()
+    a, b = a[order], b[order]
+    follows = (np.diff(a) == 1) & (np.diff(b) == _QUAD_K)  # No quad follows one in another tile.
+    starts = np.flatnonzero(np.append(True, ~follows))
+    within = b[starts] % _PLANE_K
+    quads = np.diff(starts, append=len(a))
+    return _SEGMENT.table(
+        a=a[starts], b=b[starts] - within, first_quad=within // _QUAD_K, quads=quads
+    )
+
+
+def _pixel_quads(product: Product) -> int:
+    return int(product.a.shape[-1] // _QUAD_K)
