@@ -15,7 +15,6 @@ from mspy.device.formats import (
     BLOCKED,
     PERMUTED,
     ROW_MAJOR,
-    TILE,
     Format,
     Shape,
     blocks,

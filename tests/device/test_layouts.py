@@ -58,8 +58,8 @@ def placement(format, shape, c0, groups=1):
         "NC1HWC0_C04": ((N, up(C, 4), H, W, 4), (n, c // 4, h, w, c % 4)),
         "C1HWNCoC0": ((up(C, c0), H, W, N, c0, c0), (c // c0, h, w, n, c % c0, c % c0)),
         "FRACTAL_Z_C04": (
-            (up(4 * H * W, 16), up(N, 16), 16, 16),
-            (k // 16, n // 16, n % 16, k % 16),
+            (up(4 * H * W, c0), up(N, 16), 16, c0),
+            (k // c0, n // 16, n % 16, k % c0),
         ),
     }[format]
 
@@ -128,8 +128,9 @@ def test_groups_are_packed_on_the_diagonal(groups, filters, channels, dtype):
 
 
 @pytest.mark.parametrize("shape", [(64, 3, 7, 7), (5, 4, 2, 2), (17, 1, 1, 3)])
-def test_c04_weights_pack_four_pixels_to_a_row(shape):
-    check_layout("FRACTAL_Z_C04", shape, "float16")
+@pytest.mark.parametrize("dtype", ["float16", "int8"])
+def test_c04_weights_pack_several_pixels_to_a_row(shape, dtype):
+    check_layout("FRACTAL_Z_C04", shape, dtype)
 
 
 def test_graphengine_vectors(shared):
@@ -246,7 +247,7 @@ X = np.zeros((6, 5, 2, 2), np.float16)
         (lambda: to_device(X, "FZ", groups=4), "into 4 groups"),
         (lambda: to_device(X, "FZ", groups=0), "into 0 groups"),
         (lambda: to_device(X, "FRACTAL_Z_C04"), "at most 4 channels"),
-        (lambda: to_device(X[:, :3], "FRACTAL_Z_C04", dtype="int8"), "C0 of 32"),
+        (lambda: to_device(X[:, :3], "FRACTAL_Z_C04", c0=8), "C0 of 8"),
         (lambda: to_device(X, "NCHWc", c0=2), "does not divide 5"),
         (lambda: to_device(X[None], "5HD"), "more dims"),
         (lambda: to_device(X[0, 0], "5HD", reshape_type="NN"), "distinct axes"),

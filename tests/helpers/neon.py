@@ -30,7 +30,7 @@ FLAGS = [
 
 
 @functools.cache
-def _server():
+def _program():
     folder = Path(tempfile.mkdtemp(prefix="mspy-neon-"))
     atexit.register(shutil.rmtree, folder)
     compiler = [*filter(None, [shutil.which("ccache")]), COMPILER, *FLAGS]
@@ -41,7 +41,14 @@ def _server():
         subprocess.run([*compiler, *options, "-o", objects[-1]], cwd=ROOT, check=True)
     program = folder / "replay"
     subprocess.run([COMPILER, "-static", "-pthread", *objects, "-lm", "-o", program], check=True)
-    server = subprocess.Popen([QEMU, program], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    return program
+
+
+@functools.cache
+def _server(cpu):
+    server = subprocess.Popen(
+        [QEMU, "-cpu", cpu, _program()], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    )
     atexit.register(server.communicate)
     return server
 
@@ -50,8 +57,8 @@ def _sized(data):
     return struct.pack("<Q", len(data)) + data
 
 
-def _replay(launch, arrays):
-    server = _server()
+def _replay(launch, arrays, cpu):
+    server = _server(cpu)
     sizes = struct.pack("<4Q", launch.units, max(launch.grain, 1), launch.scratch, len(arrays))
     server.stdin.write(_sized(launch.routine.encode()) + _sized(launch.params) + sizes)
     server.stdin.writelines(_sized(array.tobytes()) for array in arrays)
@@ -63,8 +70,8 @@ def _replay(launch, arrays):
             array.reshape(-1).view(np.uint8)[:] = np.frombuffer(after, np.uint8)
 
 
-def run(executable, inputs):
-    """As `executable.run`, for a program of one kernel."""
+def run(executable, inputs, cpu="max"):
+    """As `executable.run`, for a program of one kernel. `max` has every extension."""
     seen = []
     executable.observe(inputs, seen.append, 1)
     ((_, kernel, read, written, _),) = seen
@@ -78,5 +85,5 @@ def run(executable, inputs):
         return workspace(operand) if isinstance(operand, Workspace) else operand
 
     for launch in executable.link().schedule.launches:
-        _replay(launch, list(map(array_of, launch.operands)))
+        _replay(launch, list(map(array_of, launch.operands)), cpu)
     return outputs
