@@ -16,6 +16,10 @@ static void expect_b(const ms_call *call, size_t at, int64_t panel, int64_t segm
     const int64_t count = least(product->tile_panels, product->panels - panel);
     const size_t size = ms_cube_size(product->b_type), bytes = product->b_tile_bytes;
     const uintptr_t b = (uintptr_t)call->operands[MS_B] + at * size;
+    if (product->b_order == MS_IN_PANELS && count == 1 && segment < last) {
+        ms_list_lines(list, b + (panels->b + segments[segment].b) * size, (last - segment) * bytes);
+        return;
+    }
     for (; segment < last; segment++)
         for (int64_t c = 0; c < count; c++)
             ms_list_lines(list, b + (panels[c].b + segments[segment].b) * size, bytes);
@@ -56,15 +60,18 @@ static void expect_a(const ms_call *call, held *state, int64_t panel, ms_lines *
     }
 }
 
-/* Tiles that can fetch more than B go on to the results, and then to A. */
+/* B comes first, then the results, and then A. */
 void MS_NAME(ms_expect)(const ms_call *call, int64_t panel, bool finishes, ms_position next,
                         ms_multiplication *job) {
     const ms_product *product = call->params;
     held *state = call->scratch;
     uintptr_t *const start = SCRATCH(call, product->upcoming_at);
     ms_lines list = {start, start + product->most_lines};
-    if (!state->b_is_cached) expect_b(call, state->block.b, next.panel, next.segment, &list);
-    if (MS_TILES_FETCH && job->row_count > MS_TILE_ROWS) { /* Fewer rows do not repay the list. */
+    const bool fetches_itself =
+        product->b_order == MS_IN_PANELS && ms_streams(job->row_count, job->panels);
+    if (!state->b_is_cached && !fetches_itself)
+        expect_b(call, state->block.b, next.panel, next.segment, &list);
+    if (job->row_count > MS_TILE_ROWS) { /* Fewer rows do not repay the list. */
         for (size_t c = 0; finishes && !by_pixel(product) && c < job->panels; c++)
             expect_results(call, &state->block, panel + c, &list);
         const int64_t tiles = job->row_count / MS_ROWS_FOR(job->panels);

@@ -20,8 +20,22 @@ enum { MS_TILE_ROWS = 2, MS_TILE_PANELS = 1, MS_TILE_SUMS = 2 };
     (MS_TILE_SUMS / (size_t)(panels) < MS_TILE_ROWS ? MS_TILE_SUMS / (size_t)(panels) \
                                                     : MS_TILE_ROWS)
 
-/* Wide tiles have issue slots to spare, and fetch cache lines every few k. */
-enum { MS_TILES_FETCH = MS_TILE_PANELS > 1, MS_DEPTH_PER_FETCH = 4 };
+/* Tiles fetch cache lines every few k. */
+enum { MS_DEPTH_PER_FETCH = 4 };
+
+/* Rows that fit in one tile use each row of B once, so B is not packed but streams through. Such
+ * tiles take several panels on every set: their sums wait less on each other, and memory serves
+ * several streams faster than one. */
+enum { MS_STREAMED_PANELS = 4 };
+
+static inline bool ms_streams(size_t rows, size_t panels) { return rows <= MS_ROWS_FOR(panels); }
+
+/* How many panels to multiply at a time, if B is `unpacked`. */
+static inline size_t ms_panels_for(size_t rows, bool unpacked) {
+    size_t panels = MS_STREAMED_PANELS;
+    while (panels > MS_TILE_PANELS && !(unpacked && ms_streams(rows, panels))) panels /= 2;
+    return panels;
+}
 
 /* Where one pixel's window starts in staged A, and where its sums lie. In floats. */
 typedef struct {
@@ -43,6 +57,7 @@ typedef struct {
     size_t run_count;
     size_t depth;  /* of all the runs */
     size_t panels; /* 1 if lanewise or wrapping */
+    bool half;     /* there is one panel, and the upper half of its lanes is padding */
     float *packed; /* for each k of the runs, 16 lanes of each panel */
     /* Each panel's k in float16, or NULL. The first rows then do the packing, in the shadow of
      * their multiplications. */
@@ -52,8 +67,7 @@ typedef struct {
     size_t sums_panel_stride;
     bool resume;       /* from `sums`, not from zero */
     const float *bias; /* to add at the end, or NULL */
-    /* Cache lines that will be needed next, to fetch from memory meanwhile. Room follows them for
-     * twice `depth` more. */
+    /* Cache lines that will be needed next, to fetch from memory meanwhile. */
     uintptr_t *upcoming;
     size_t upcoming_count;
 } ms_multiplication;

@@ -1,6 +1,6 @@
 /* A unit of work is one block of one image's pixels, by one group of panels. The block's part of A
  * is staged once, widened and with its zero border, and windows are read from there in place. B is
- * packed a chunk of one tile's panels at a time, which then stays in the first-level cache. */
+ * packed a chunk of one tile's panels at a time, which then stays in the nearer caches. */
 #include "cube/block.h"
 #include "cube/expect.h"
 #include "cube/transpose.h"
@@ -87,7 +87,7 @@ static void turn_tiles(const uint16_t *b, chunk part, uint16_t *to, ms_multiplic
     /* Under few rows, turning is much of the time in which the next chunk can be fetched. */
     enum { TILE_LINES = 2 * MS_LANES * MS_LANES / MS_CACHE_LINE };
     const int64_t tiles = ceil_div(job->row_count, MS_ROWS_FOR(job->panels));
-    const int64_t pace = MS_TILES_FETCH ? TILE_LINES / (tiles + 1) : tiles > 1 ? 0 : TILE_LINES;
+    const int64_t pace = tiles > 1 ? TILE_LINES / (tiles + 1) : TILE_LINES;
     uintptr_t *line = job->upcoming, *const end = line + job->upcoming_count;
     for (int64_t i = 0; i < part.count; to += part.segments[i++].depth * MS_LANES)
         for (int64_t c = 0; c < part.panel_count; c++) {
@@ -148,9 +148,8 @@ static void run_unit(const ms_call *call, held *state, int64_t first_panel) {
                               MS_LANES, 1};
     const int64_t last_panel = least(first_panel + product->group, product->panels);
     const int64_t pass_count = product->y.phases * product->x.phases;
-    const int64_t tile_panels = least(product->tile_panels, MS_TILE_PANELS);
     ms_row *rows = SCRATCH(call, product->rows_at);
-    float *sums = SCRATCH(call, product->sums_at), bias[MS_TILE_PANELS * MS_LANES];
+    float *sums = SCRATCH(call, product->sums_at), bias[MS_STREAMED_PANELS * MS_LANES];
     ms_multiplication job = {
         .arithmetic = product->arithmetic,
         .lanewise = product->lanewise,
@@ -163,6 +162,8 @@ static void run_unit(const ms_call *call, held *state, int64_t first_panel) {
         if (state->listed_pass != pass) state->row_count = list_rows(product, where, pass, rows);
         state->listed_pass = pass;
         job.row_count = state->row_count;
+        const int64_t tile_panels = least(
+            product->tile_panels, ms_panels_for(job.row_count, product->b_order != MS_ANY_ORDER));
         int64_t first = passes[pass];
         do { /* A pass with no segments still writes its zeros. */
             const int64_t last = least(first + product->chunk, passes[pass + 1]);
@@ -173,6 +174,7 @@ static void run_unit(const ms_call *call, held *state, int64_t first_panel) {
             for (int64_t panel = first_panel, next; panel < last_panel; panel = next) {
                 next = least(panel + tile_panels, last_panel);
                 job.panels = next - panel;
+                job.half = product->columns - panel * MS_LANES <= MS_LANES / 2;
                 ms_position following = {next, first};
                 if (next == last_panel) following = (ms_position){first_panel, last};
                 if (next == last_panel && all)

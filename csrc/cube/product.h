@@ -63,7 +63,7 @@ MS_EXPORT typedef struct {
     int64_t b_order;
     ms_image_axis y, x;
     int64_t batch_rank, result_batch_stride;
-    int64_t panels, result_panel_stride;
+    int64_t columns, panels, result_panel_stride;
     int64_t group;             /* panels to a unit; they must share their planes and passes */
     int64_t tile_panels;       /* of a group, to multiply at a time */
     int64_t chunk;             /* segments to pack at a time */

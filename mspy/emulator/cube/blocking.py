@@ -5,36 +5,46 @@ import math
 from typing import Final, NamedTuple
 
 from mspy.emulator.cube.geometry import LANES, ImageAxis, Product, ceil_div
-from mspy.ir.dtypes import INT32
+from mspy.ir.dtypes import FLOAT16, INT32
 
-WIDE_ISA: Final = "avx512"  # Its tiles take several panels, and fetch as they go.
+WIDE_ISA: Final = "avx512"  # Its tiles take several panels.
 MOST_STAGED_FLOATS: Final = 1024 * 1024
 # Packing B costs as much as multiplying it by about 3 pixels, once for each block.
 MOST_PIXELS: Final = 512
 AMPLE_PIXELS: Final = 200
 PIXELS_PER_USE: Final = 8
 FEW_PIXELS: Final = 48
+# So few pixels stream several panels of B on every set, and pack nothing that could fill a cache.
+STREAMED_PIXELS: Final = 3
+STREAMED_PANELS: Final = 4
+STREAMED_ROWS: Final = 8192
 
 
 class Tuning(NamedTuple):
-    tile_panels: int  # MS_TILE_PANELS of csrc/cube/multiply.h, at most.
+    tile_panels: int  # csrc/cube/multiply.h may take fewer.
     most_group: int
-    packed_rows: int  # Of 16 floats, which stay in the first-level cache.
+    packed_rows: int  # Of 16 floats. Longer sums repay reading them from the second cache.
     cached_floats: int  # Staged A that stays in the second-level cache.
     cached_b_bytes: int  # And B that stays there beside it.
     ample_units: int
 
 
 # For caches of 32 and 512 KiB, and for the 48 KiB and 1 MiB or more that come with AVX-512.
-_NARROW: Final = Tuning(1, 4, 288, 48 * 1024, 64 * 1024, 16)
+_NARROW: Final = Tuning(1, 4, 1152, 48 * 1024, 64 * 1024, 16)
 _WIDE: Final = Tuning(4, 4, 1152, 96 * 1024, 256 * 1024, 8)
 
 
 def tuning_for(isa: str, product: Product, shared: bool) -> Tuning:
     """Panels are `shared` if all read the same part of A."""
-    wide = isa == WIDE_ISA and shared and not product.lanewise and product.a.dtype != INT32
-    tuning = _WIDE if wide else _NARROW
-    return tuning if shared else tuning._replace(most_group=1)
+    if not shared:
+        return _NARROW._replace(most_group=1)
+    if product.lanewise or product.a.dtype == INT32:
+        return _NARROW
+    tuning = _WIDE if isa == WIDE_ISA else _NARROW
+    if product.y.size * product.x.size > STREAMED_PIXELS or product.a.dtype != FLOAT16:
+        return tuning
+    rows = STREAMED_ROWS if product.b_lane_stride == 1 else tuning.packed_rows
+    return tuning._replace(tile_panels=STREAMED_PANELS, packed_rows=rows)
 
 
 class Blocking(NamedTuple):

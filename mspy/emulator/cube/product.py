@@ -9,7 +9,7 @@ import numpy as np
 
 from mspy.device import Format
 from mspy.emulator.binding import Context, Launch, Operand, binds
-from mspy.emulator.cube.blocking import WIDE_ISA, Blocking, choose_blocking, tuning_for
+from mspy.emulator.cube.blocking import Blocking, choose_blocking, tuning_for
 from mspy.emulator.cube.geometry import LANES, ImageAxis, Product, ceil_div
 from mspy.emulator.cube.integer import byte_launch, is_of_byte_tiles
 from mspy.emulator.cube.sparse import skipping_zeros
@@ -92,8 +92,7 @@ def _launch(kernel: Kernel, node: Node, context: Context, product: Product) -> L
     if node.attr("offset_x", int, 0):
         raise node.fault("`offset_x` is emulated only for int8 in the cube's own formats")
     by_pixel = product.x.result_stride != 1
-    fetches_ahead = context.isa == WIDE_ISA and not by_pixel
-    program, side_operands = epilogue(kernel, node, context, looks_ahead=not fetches_ahead)
+    program, side_operands = epilogue(kernel, node, context, looks_ahead=by_pixel)
     product = product.with_batch_as_rows()
     panels = product.panels
     lanes_needed = panels.a_first % LANES + panels.depth
@@ -122,7 +121,7 @@ def _launch(kernel: Kernel, node: Node, context: Context, product: Product) -> L
     packed = tile_panels * LANES * (chunk * deepest + LANES)
     b_lines = chunk * tile_panels * ceil_div(_tile_bytes(product), ALIGNMENT)
     most_lines = b_lines + _LINES_PER_PIXEL * pixels
-    upcoming = most_lines + 2 * chunk * deepest + CONSTANTS["MS_LINE_BATCH"]
+    upcoming = most_lines + CONSTANTS["MS_LINE_BATCH"]
     sizes = {  # Of the parts of scratch, which follow the `held` of block.h.
         "rows_at": 16 * pixels,
         "runs_at": 16 * chunk,
@@ -159,6 +158,7 @@ def _launch(kernel: Kernel, node: Node, context: Context, product: Product) -> L
         x=_packed_axis(product.x, blocking.width, blocking.pixel_stride),
         batch_rank=len(product.batch),
         result_batch_stride=product.result_batch_stride,
+        columns=product.columns,
         panels=len(panels.b),
         result_panel_stride=product.result_panel_stride,
         group=blocking.group,
