@@ -17,42 +17,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 from harness import MSPY, interleaved, machine, print_table, whole_process
+from long_graphs import chain, model_of
 from onnx import TensorProto, helper, numpy_helper
 from onnx_runs import run
 
 LOAD_AND_INFER = "import sys, onnx; onnx.shape_inference.infer_shapes(onnx.load(sys.argv[1]))"
 WIDTH, LAYERS = 8192, 19  # Each layer's weight has 268 MB.
-
-
-def model_of(nodes, constants, shape):
-    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name in "xy")
-    nodes[-1].output[0] = "y"
-    graph = helper.make_graph(nodes, "generated", [x], [y], constants)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-
-
-def chain(length):
-    """Blocks of ten: a Reshape to a target computed from Shape, and five elementwise nodes."""
-    nodes, rng = [], np.random.default_rng(0)
-    numbers = {"zero": 0, "first": [0], "flat": [32], "cut": [4, 8]}
-    constants = [numpy_helper.from_array(np.array(n), name) for name, n in numbers.items()]
-
-    def add(op_type, *inputs, **attributes):
-        name = f"{op_type}_{len(nodes)}"
-        nodes.append(helper.make_node(op_type, inputs, [f"{name}_out"], name, **attributes))
-        return f"{name}_out"
-
-    def number():
-        array = np.array(rng.uniform(0.9, 1.1), np.float32)
-        constants.append(numpy_helper.from_array(array, f"number_{len(constants)}"))
-        return constants[-1].name
-
-    x = "x"
-    for block in range(length // 10):
-        batch = add("Unsqueeze", add("Gather", add("Shape", x), "zero"), "first")
-        x = add("Reshape", x, add("Concat", batch, "cut" if block % 2 else "flat", axis=0))
-        x = add("Neg", add("Add", add("Tanh", add("Mul", x, number())), add("Relu", x)))
-    return model_of(nodes, constants, ["batch", 4, 8])
 
 
 def measure_chain(folder):

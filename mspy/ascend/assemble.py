@@ -1,8 +1,10 @@
 """Turns device graphs into a program: manifests over one set of kernels and weights."""
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, cast
 
+from mspy.ascend._steps import StepWriter
 from mspy.ascend.emission import Kernels, uses_hf32
 from mspy.ascend.flow.flattening import FlatGraph
 from mspy.ascend.flow.regions import Branching, Looping
@@ -10,7 +12,6 @@ from mspy.ascend.flow.updates import Update
 from mspy.ascend.folder import Variant
 from mspy.ascend.graph import DeviceGraph, DeviceValue, KernelLaunch
 from mspy.ascend.memory import aligned, plan_memory
-from mspy.ascend.precision.methods import method_key
 from mspy.ascend.summary import Summary, summarise
 from mspy.ascend.weights import Weights
 from mspy.device import Chip
@@ -21,18 +22,17 @@ from mspy.emulator.manifest import (
     HostStep,
     IfStep,
     KernelFacts,
-    KernelStep,
     LoopStep,
     Manifest,
     StateSpec,
     Step,
     UpdateStep,
 )
+from mspy.emulator.methods import Method
 from mspy.ir import Array, Graph
-from mspy.kernels import KernelOp
 from mspy.support.errors import LimitError
-from mspy.support.progress import track
 from mspy.support.text import byte_size
+from mspy.tbe import ProgramKernel
 
 
 class Assembler:
@@ -53,24 +53,28 @@ class Assembler:
         buffers |= {
             x: Buffer(x.name, "arena", offset, x.type.nbytes) for x, offset in offsets.items()
         }
-        constants = dict.fromkeys(
-            x for one in flat.launches for x in one.inputs if x.constant is not None
-        )
+        constants = flat.constants
         self._require_room(constants, activation_bytes)
-        for x in track(constants, "converting weights"):
-            buffers[x] = Buffer(x.name, "weights", 0, x.type.nbytes, self._region(x))
-        sizes = {buffers[x].region: aligned(x.type.nbytes) for x in constants}
+        sizes = {}
+        for x, stored in zip(
+            constants, self._weights.converted(constants, self.chip.saturates), strict=True
+        ):
+            region = self._region_numbers.setdefault(id(stored), len(self.regions))
+            if region == len(self.regions):
+                self.regions.append(stored)
+            sizes[region] = nbytes = x.type.nbytes
+            buffers[x] = Buffer(x.name, "weights", 0, nbytes, region)
 
-        numbers = {x: number for number, x in enumerate(buffers)}
         facts: dict[str, KernelFacts] = {}
-        steps = [self._step(flat, index, numbers, facts) for index in range(len(flat.launches))]
+        writer = StepWriter(flat, buffers, functools.partial(self._kernel, facts))
+        writer.write(self._own_step)
         inputs, outputs, states = _interface(graph)
         manifest = Manifest(
             _ports((x.name, x) for x in inputs),
             _ports(outputs),
             tuple(buffers.values()),
             facts,
-            tuple(step for step, _ in steps),
+            tuple(writer.steps),
             arena_bytes,
             self.chip.overflow,
             tuple(
@@ -78,11 +82,14 @@ class Assembler:
                 for x, y in states
             ),
         )
-        summary = summarise(flat, self.chip, sum(sizes.values()), activation_bytes)
-        return Variant(manifest, summary, tuple(launch for _, launch in steps))
+        weight_bytes = sum(map(aligned, sizes.values()))
+        summary = functools.partial(summarise, flat, self.chip, weight_bytes, activation_bytes)
+        return Variant(manifest, summary, tuple(writer.launches))
 
-    def _require_room(self, constants: Iterable[DeviceValue], activation_bytes: int) -> None:
+    def _require_room(self, constants: Sequence[DeviceValue], activation_bytes: int) -> None:
         """Refuse a model that the chip cannot hold, before converting any of it."""
+        if sum([x.type.nbytes for x in constants]) + activation_bytes <= self.chip.memory_bytes:
+            return
         weight_bytes = _weight_bytes(constants)
         if weight_bytes + activation_bytes > self.chip.memory_bytes:
             raise LimitError(
@@ -93,39 +100,18 @@ class Assembler:
                 "or split the model over several chips with `mspy shard`",
             )
 
-    def _region(self, constant: DeviceValue) -> int:
-        stored = self._weights.converted(constant, self.chip.saturates)
-        number = self._region_numbers.setdefault(id(stored), len(self.regions))
-        if number == len(self.regions):
-            self.regions.append(stored)
-        return number
-
-    def _step(
+    def _kernel(
         self,
-        flat: FlatGraph,
-        index: int,
-        numbers: dict[DeviceValue, int],
         facts: dict[str, KernelFacts],
-    ) -> tuple[Step, KernelLaunch]:
-        def buffers(tensors: Iterable[DeviceValue]) -> tuple[int, ...]:
-            return tuple([numbers[flat.owner(x)] for x in tensors])
-
-        launch = flat.launches[index]
-        first = launch.nodes[0]
-        if not isinstance(first.op, KernelOp):
-            launch = launch._replace(inputs=first.inputs)
-            return self._own_step(launch, buffers, flat.regions.get(index, ())), launch
-        chosen = first.graph.source.methods
-        methods = tuple([chosen.get(method_key(node), "") for node in launch.nodes])
-        methods = methods if any(methods) else ()
-        kernel, launch = self._kernels.of(launch, self.chip, methods)
+        launch: KernelLaunch,
+        methods: tuple[Method, ...],
+        wires: tuple[int, ...],
+    ) -> ProgramKernel:
+        kernel = self._kernels.of(launch, self.chip, methods, wires)
         self.documents[kernel.key] = kernel.document
-        facts[kernel.key] = KernelFacts(
-            kernel.facts, kernel.outputs, uses_hf32(first.source, self.chip), methods
-        )
-        nodes = tuple(op.name for op in launch.nodes)
-        inputs, outputs = buffers(launch.inputs), buffers(launch.outputs)
-        return KernelStep(launch.name, kernel.key, inputs, outputs, nodes), launch
+        hf32 = uses_hf32(launch.nodes[0].source, self.chip)
+        facts[kernel.key] = KernelFacts(kernel.facts, kernel.outputs, hf32, methods)
+        return kernel
 
     def _own_step(
         self,
@@ -154,7 +140,7 @@ def estimate(graph: DeviceGraph, chip: Chip) -> Summary:
     """The summary alone. Equal constants that lie apart in memory count once each."""
     ports = _port_buffers(flat := FlatGraph(graph))
     activation_bytes = plan_memory(flat, ports)[1] + sum(aligned(x.type.nbytes) for x in ports)
-    weight_bytes = _weight_bytes(x for one in flat.launches for x in one.inputs)
+    weight_bytes = _weight_bytes(flat.constants)
     return summarise(flat, chip, weight_bytes, activation_bytes)
 
 

@@ -14,10 +14,11 @@ from mspy.support.limits import MAX_FOLDED_BYTES
 def cleaned(graph: Graph) -> Graph:
     """A tidied copy, in which ONNX's own functions, such as Attention, are spelled out."""
     graph = tidy(graph, fold_limit=MAX_FOLDED_BYTES)
-    if any(isinstance(node.op, Foreign) for node in graph.nodes):
+    if any(isinstance(op, Foreign) for op in graph.operators):
         legalise(graph, lambda node: not isinstance(node.op, Foreign), [_body_of])
         graph = tidy(infer(graph), fold_limit=MAX_FOLDED_BYTES)
-    if state := next((node for node in graph.nodes if isinstance(node.op, Parameter)), None):
+    if any(isinstance(op, Parameter) for op in graph.operators):
+        state = next(node for node in graph.nodes if isinstance(node.op, Parameter))
         raise UnsupportedError(
             f"the model writes to its parameter `{state.name}`, and a program cannot",
             hint="export it for inference, or run it exactly with `mspy run`",

@@ -52,10 +52,11 @@ class Compiler:
         feedback: Feedback | None = None,
     ) -> None:
         require_graph(graph)
-        graph = graph if stock else named_as_atc(graph)
-        self.stock = stock or Stock(graph)
-        static = static_graphs(graph, input_shape, dynamic_batch_size, dynamic_dims)
-        self.graphs = [cleaned(each) for each in static]  # One for each profile.
+        with collector_paused():
+            graph = graph if stock else named_as_atc(graph)
+            self.stock = stock or Stock(graph)
+            static = static_graphs(graph, input_shape, dynamic_batch_size, dynamic_dims)
+            self.graphs = [cleaned(each) for each in static]  # One for each profile.
         self._feeds = connect(self.graphs, feedback)
         self._lowered: dict[tuple[Graph, tuple[Fusion, ...]], DeviceGraph] = {}
 

@@ -1,8 +1,7 @@
 """What rules over the device graph emit nodes with, and how the rewriting walk is run on it."""
 
 import functools
-from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from mspy.ascend.graph import (
     DeviceGraph,
@@ -12,33 +11,43 @@ from mspy.ascend.graph import (
     add_node,
     device_value,
     use_of,
+    uses_in,
 )
 from mspy.ascend.views import Rearrange, Reordering
-from mspy.ir import Array, DType, Value
+from mspy.ir import Array, DType
 from mspy.kernels import DeviceOp
 from mspy.kernels.storage import Ints
+from mspy.kernels.use import Use
 from mspy.passes.rewriting import Rule, Rules, Site
 
 
-class _NoFolding:
-    """Lowering has folded all there is to fold, and equal weights are merged once converted."""
-
-    deferred: ClassVar[dict[Value, Any]] = {}
-
-    def canonical(self, value: Value, graph: DeviceGraph) -> Value:
-        return value
-
-
 class Rewrite(Rules):
-    """Rules as a stage of compiling. It also removes what nothing needs."""
+    """Rules as a stage of compiling. None fires unless `where` holds for its root.
 
-    def __init__(self, *members: Rule) -> None:
+    Nothing is folded: lowering has done that, and equal weights are merged once converted.
+    """
+
+    def __init__(self, *members: Rule, where: Callable[[Use], bool] = lambda use: True) -> None:
         super().__init__(*members)
+        self._where = where
         self.rooted_at = functools.cache(self.rooted_at)  # type: ignore[method-assign, assignment]
 
     def __call__(self, graph: DeviceGraph, *_: object) -> DeviceGraph:
-        Site(graph, self, _NoFolding()).run()  # type: ignore[arg-type]
+        if self.may_fire(uses_in(graph)):
+            Site(graph, self, None).run()
         return graph
+
+    def may_fire(self, uses: Collection[Use]) -> bool:
+        """A graph has few distinct uses, so asking them spares most walks over its nodes."""
+        kinds = {type(use.op) for use in uses}
+        roots = {kind for kind in kinds if any(p.may_occur(kinds) for p, _ in self.rooted_at(kind))}
+        return any(type(use.op) in roots and self._where(use) for use in uses)
+
+
+def pruned(graph: DeviceGraph) -> DeviceGraph:
+    """Without the nodes that nothing needs. Rewrites leave none."""
+    Site(graph, Rules(), None).prune()
+    return graph
 
 
 def emit(

@@ -19,21 +19,14 @@ class Kernels:
         self._known: dict[tuple[Any, ...], ProgramKernel] = {}
 
     def of(
-        self, launch: KernelLaunch, chip: Chip, methods: tuple[Method, ...] = ()
-    ) -> tuple[ProgramKernel, KernelLaunch]:
-        """The launch's kernel, and the launch with its inputs in the order of the kernel's."""
-        nodes, offered, outputs = launch
-        key: tuple[Any, ...] = (chip.name, methods, *[_as_written(node.source) for node in nodes])
-        if len(nodes) == 1:
-            offered = nodes[0].inputs
-        else:
-            ports = [x for node in nodes for x in node.inputs + node.outputs]
-            numbers = {x: number for number, x in enumerate(ports)}
-            key += tuple([numbers[x] for x in (*ports, *outputs)])
+        self, launch: KernelLaunch, chip: Chip, methods: tuple[Method, ...], wires: tuple[int, ...]
+    ) -> ProgramKernel:
+        """`wires` says how the nodes of a group are connected."""
+        key = chip.name, methods, wires, *[_as_written(node.source) for node in launch.nodes]
         if (kernel := self._known.get(key)) is None:
             kernel = program_kernel(describe(launch), soc_version=chip.name)
             kernel = self._known[key] = _keyed_by(methods, kernel)
-        return kernel, KernelLaunch(nodes, tuple([offered[i] for i in kernel.inputs]), outputs)
+        return kernel
 
 
 def _keyed_by(methods: tuple[Method, ...], kernel: ProgramKernel) -> ProgramKernel:

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Final, NamedTuple
 
 import numpy as np
@@ -34,14 +34,25 @@ _MAX_INLINE: Final = 1024  # Bytes of an array that stands in program.json itsel
 _KEY: Final = re.compile(r"\w{1,200}", re.ASCII)
 
 
-class Variant(NamedTuple):
-    """The plan for one set of input shapes."""
+class Variant:
+    """The plan for one set of input shapes. `launches` has what each step came from.
 
-    manifest: Manifest
-    summary: Summary
-    launches: tuple[
-        KernelLaunch, ...
-    ] = ()  # What each step came from. A folder does not keep them.
+    A folder does not keep those. The summary may be left to work out, since a trial never asks.
+    """
+
+    def __init__(
+        self,
+        manifest: Manifest,
+        summary: Summary | Callable[[], Summary],
+        launches: tuple[KernelLaunch, ...] = (),
+    ) -> None:
+        self.manifest, self._summary, self.launches = manifest, summary, launches
+
+    @property
+    def summary(self) -> Summary:
+        if callable(summary := self._summary):
+            summary = self._summary = summary()
+        return summary
 
 
 class Contents(NamedTuple):

@@ -6,11 +6,21 @@ the same elements in the same order, if there is one.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Final, Literal, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from mspy.ascend._nodes import ALIAS as ALIAS
+from mspy.ascend._nodes import NodeSection as NodeSection
+from mspy.ascend._nodes import add_node as add_node
+from mspy.ascend._nodes import device_value as device_value
+from mspy.ascend._nodes import nodes_of as nodes_of
+from mspy.ascend._nodes import read_as as read_as
+from mspy.ascend._nodes import settle as settle
+from mspy.ascend._nodes import storage as storage
+from mspy.ascend._nodes import use_of as use_of
+from mspy.ascend._nodes import uses_in as uses_in
 from mspy.ascend.patterns import Fusion
 from mspy.emulator.methods import Method
-from mspy.ir import Array, DType, Graph, Node, Value
+from mspy.ir import DType, Graph, Node, Value
 from mspy.kernels import DeviceOp
 from mspy.kernels.storage import DeviceType, Ints, device_type
 from mspy.kernels.use import Use
@@ -50,17 +60,6 @@ else:
     DeviceValue, DeviceNode, DeviceGraph, DeviceSite = Value, Node, Graph, Site
 
 
-class NodeSection(NamedTuple):
-    """What one node of the model was lowered to."""
-
-    node: Node
-    inputs: dict[Value, DeviceValue]
-    results: dict[Value, DeviceValue]
-    nodes: list[DeviceNode]
-    wide: set[DeviceNode]  # Those inside a composite kernel.
-    hosted: dict[str, DeviceOp]  # By the reason: what stands for them if they lack a dtype.
-
-
 class KernelLaunch(NamedTuple):
     """One kernel run: a single node, or a fused group."""
 
@@ -93,86 +92,9 @@ class Notes:
         self.feeds: Mapping[int, int] = {}  # The input that an output is stored like.
 
 
-class Alias(DeviceOp):
-    """The bytes of its input under another type. Nothing is launched."""
-
-
 class PortRounding(DeviceOp):
     """Where a composite kernel's result leaves it. Precision makes it a Cast, or nothing."""
 
 
-ALIAS: Final = Alias()
-
-
-def storage(x: DeviceValue) -> DeviceValue:
-    """The owner of the value's bytes."""
-    while (node := x.producer) is not None and node.op is ALIAS:
-        x = node.inputs[0]
-    return x
-
-
-def device_value(name: str, kind: DeviceType, data: Array | None = None) -> DeviceValue:
-    """A constant, or a value that no node gives."""
-    value = Value(name) if data is None else Value.of(data, name)
-    value.type = kind
-    return cast(DeviceValue, value)
-
-
 def model_type(shape: Iterable[int], dtype: DType) -> DeviceType:
     return device_type(tuple(shape), dtype, dtype)
-
-
-def use_of(
-    op: DeviceOp,
-    inputs: Sequence[DeviceValue],
-    outputs: Iterable[DeviceType],
-    takes: Iterable[DType] | None = None,
-) -> Use:
-    """`takes` has the dtype in which it reads each input, by default the input's own."""
-    read = [x.type for x in inputs]
-    if takes is not None:
-        read = [x.with_dtype(dtype) for x, dtype in zip(read, takes, strict=True)]
-    return op.at(tuple(read), tuple(outputs), tuple([x.constant is not None for x in inputs]))
-
-
-def add_node(
-    graph: Graph,
-    use: Use,
-    inputs: Sequence[DeviceValue],
-    name: str,
-    origins: tuple[str, ...],
-    like: Sequence[DeviceValue] = (),
-    before: Node | None = None,
-) -> DeviceNode:
-    """Its outputs stand for the values `like`, and take their names."""
-    node: Any = graph.add(use.op, inputs, len(use.outputs), name, before)
-    node.origins = origins
-    settle(node, use)
-    for y, other in zip(node.outputs, like, strict=False):
-        y.name, y.source = other.name, other.source
-    return node  # type: ignore[no-any-return]
-
-
-def settle(node: DeviceNode, use: Use) -> None:
-    node.source = use
-    for y, kind in zip(node.outputs, use.outputs, strict=False):
-        y.type = kind
-
-
-def readers(graph: DeviceGraph) -> dict[DeviceValue, list[tuple[DeviceNode | None, int]]]:
-    """The readers of each computed value, in order, with the position that it has among their
-    inputs. The node is None where the graph returns the value."""
-    found: dict[DeviceValue, list[tuple[DeviceNode | None, int]]] = {}
-    for node in [*graph.nodes, None]:
-        for position, x in enumerate(node.inputs if node else graph.outputs):
-            if x.constant is None:
-                found.setdefault(x, []).append((node, position))
-    return found
-
-
-def read_as(graph: DeviceGraph, x: DeviceValue) -> list[DeviceType]:
-    """The types in which the value is read or returned."""
-    sides = [(user.inputs, user.source.inputs) for user in x.users]
-    if x.is_output:
-        sides.append((graph.outputs, graph.source.returns))
-    return [kind for side in sides for other, kind in zip(*side, strict=True) if other is x]

@@ -10,7 +10,7 @@ import numpy as np
 
 from mspy.ir import Graph, Node, Value
 from mspy.ir.dtypes import FLOAT32, HALVES
-from mspy.passes.folding import ConstantFolder
+from mspy.passes.folding import ConstantFolder, nested_graphs
 from mspy.passes.rewriting import (
     Constant,
     Pattern,
@@ -136,5 +136,5 @@ def fuse_patterns(graph: Graph, fusions: Collection[Fusion]) -> tuple[Graph, set
 
 
 def _count(graph: Graph, kind: type) -> int:
-    inner = (_count(body, kind) for node in graph.nodes for body in node.op.subgraphs)
-    return sum(type(node.op) is kind for node in graph.nodes) + sum(inner)
+    holders = (each for each in nested_graphs(graph) if kind in map(type, each.operators))
+    return sum(type(node.op) is kind for each in holders for node in each.nodes)

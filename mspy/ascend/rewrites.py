@@ -9,6 +9,7 @@ from mspy.ascend.graph import (
     DeviceNode,
     DeviceSite,
     DeviceValue,
+    nodes_of,
     read_as,
     settle,
     use_of,
@@ -71,7 +72,9 @@ def _absorb_bias(at: DeviceSite, product: DeviceNode, bias: DeviceValue) -> Repl
     return emit(at, product, product.op, inputs, [at.output], takes, (product, at.node))
 
 
-share_integer_work: Final = Rewrite(_share_integer_work)
+share_integer_work: Final = Rewrite(
+    _share_integer_work, where=lambda use: use.outputs[0].dtype in INTEGERS
+)
 merge_views: Final = Rewrite(_compose_views, _drop_idle_view)
 absorb_biases: Final = Rewrite(_absorb_bias)
 
@@ -82,10 +85,9 @@ def narrow_views(graph: DeviceGraph, *_: object) -> DeviceGraph:
     So a value passes through float16 on its way between two float32 operators only if one of them
     asks for it.
     """
-    for node in reversed(graph.nodes):
-        if isinstance(node.op, Rearrange):
-            y = node.output
-            dtype, *others = {kind.dtype for kind in read_as(graph, y)}
-            if not others and dtype.itemsize < y.dtype.itemsize:
-                settle(node, use_of(node.op, node.inputs, [y.type.with_dtype(dtype)], [dtype]))
+    for node in reversed(nodes_of(graph, Rearrange)):
+        y = node.output
+        dtype, *others = {kind.dtype for kind in read_as(graph, y)}
+        if not others and dtype.itemsize < y.dtype.itemsize:
+            settle(node, use_of(node.op, node.inputs, [y.type.with_dtype(dtype)], [dtype]))
     return graph

@@ -5,6 +5,7 @@ from typing import Final, NamedTuple, cast
 
 from mspy import kernels as k
 from mspy.ascend import rewrites
+from mspy.ascend.editing import pruned
 from mspy.ascend.flow.boundary import PLAIN, Boundary, open_boundary
 from mspy.ascend.flow.regions import RegionOp
 from mspy.ascend.flow.updates import defer_updates
@@ -103,7 +104,7 @@ def _assign_precision(lowered: DeviceGraph, settings: Settings) -> DeviceGraph:
 
         return cast(RegionOp, node.op).staged(node.source, given, inner, stage)
 
-    return assign_precision(lowered, settings.target, settings.boundary.arriving, staged)
+    return pruned(assign_precision(lowered, settings.target, settings.boundary.arriving, staged))
 
 
 STAGES: Final = (

@@ -27,20 +27,7 @@ class Reordering(NamedTuple):
     @staticmethod
     def of(shape: Sequence[int], perm: Sequence[int] | None = None) -> "Reordering":
         """A transpose of an array of this shape, or without `perm` a reshape."""
-        axes = [axis for axis, size in enumerate(shape) if size != 1]
-        order = axes if perm is None else [axis for axis in perm if shape[axis] != 1]
-        following = dict(itertools.pairwise(axes))
-        runs: list[list[int]] = []
-        for axis in order:
-            if runs and following.get(runs[-1][-1]) == axis:
-                runs[-1].append(axis)
-            else:
-                runs.append([axis])
-        stored = sorted(runs)
-        return Reordering(
-            tuple(math.prod(shape[axis] for axis in run) for run in stored),
-            tuple(stored.index(run) for run in runs),
-        )
+        return _canonical(tuple(shape), None if perm is None else tuple(perm))
 
     @property
     def is_reshape(self) -> bool:
@@ -87,6 +74,24 @@ class Reordering(NamedTuple):
         if size == 1:
             return Reordering.of((*self.split, to), (*self.perm, len(self.perm)))
         return Reordering((*self.split[:-1], self.split[-1] // size * to), self.perm)
+
+
+@functools.lru_cache(maxsize=4096)
+def _canonical(shape: Ints, perm: Ints | None) -> Reordering:
+    axes = [axis for axis, size in enumerate(shape) if size != 1]
+    order = axes if perm is None else [axis for axis in perm if shape[axis] != 1]
+    following = dict(itertools.pairwise(axes))
+    runs: list[list[int]] = []
+    for axis in order:
+        if runs and following.get(runs[-1][-1]) == axis:
+            runs[-1].append(axis)
+        else:
+            runs.append([axis])
+    stored = sorted(runs)
+    return Reordering(
+        tuple(math.prod(shape[axis] for axis in run) for run in stored),
+        tuple(stored.index(run) for run in runs),
+    )
 
 
 def _cuts(shape: Ints) -> list[int]:

@@ -1,6 +1,6 @@
 """The names by which ATC knows a model's nodes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from mspy.cann.model_file import FileGraph, branch_prefix, file_as_read
 from mspy.formats.onnx.schema import NODE, NodeSource
@@ -13,12 +13,17 @@ def atc_names(graph: Graph) -> dict[Node, str]:
 
     ATC makes up a name for an unnamed node, and puts its branch before the name of one in an If.
     """
-    unnamed = any(not getattr(node.source, "named", True) for node in parsed_nodes(graph))
-    return dict(_names(graph, file_as_read(graph) if unnamed else None, ""))
+    return dict(_names(graph, None if _all_named(parsed_nodes(graph)) else file_as_read(graph), ""))
+
+
+def _all_named(nodes: Iterable[Node]) -> bool:
+    return all(getattr(node.source, "named", True) for node in nodes)
 
 
 def named_as_atc(graph: Graph) -> Graph:
     """The graph, or a copy of it, whose nodes have ATC's names. Naming it again changes nothing."""
+    if not any(op.subgraphs for op in graph.operators) and _all_named(graph.nodes):
+        return graph
     names = atc_names(graph)
     if all(node.name == name for node, name in names.items()):
         return graph

@@ -43,9 +43,8 @@ class _Commands(click.Group):
             hint = f"{did_you_mean(cmd_name, COMMANDS)}`mspy --help` lists the commands"
             raise UsageError(f"there is no command `{cmd_name}`", hint=hint)
         if (name := f"mspy.cli.{cmd_name}") not in sys.modules:
-            with collector_paused():
+            with collector_paused(for_good=True):
                 importlib.import_module(name)
-                gc.freeze()  # Modules live to the end, so every scan of them is wasted.
         command: click.Command = sys.modules[name].command
         return command
 

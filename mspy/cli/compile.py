@@ -19,6 +19,7 @@ from mspy.device.forecast import FITTED_FAMILY
 from mspy.formats.loading import load
 from mspy.porting.atc import target_of
 from mspy.support.files import replace_file
+from mspy.support.memory import collector_paused
 from mspy.support.records import to_data
 from mspy.support.text import byte_size, counted, duration
 
@@ -59,11 +60,12 @@ def command(
     """Compile an ONNX or MindIR model to a folder of TBE kernels, which `mspy run` emulates."""
     folder.COMPILED.require_writable(output)
     require_safe_outputs("singleop", folder="output")
-    target, graph = target_of(atc), load(model)
-    shapes = atc.shapes.for_model(graph)
-    compiler = Compiler(graph, shapes.fixed, None, shapes.as_dynamic_dims)
-    program = compiler.compile(target, layout, fuse=not no_fusion)
-    program.save(output)
+    with collector_paused(for_good=True):
+        target, graph = target_of(atc), load(model)
+        shapes = atc.shapes.for_model(graph)
+        compiler = Compiler(graph, shapes.fixed, None, shapes.as_dynamic_dims)
+        program = compiler.compile(target, layout, fuse=not no_fusion)
+        program.save(output)
     if singleop:
         with replace_file(singleop) as file:
             file.write(json.dumps(program.singleop(), indent=2).encode() + b"\n")
@@ -128,7 +130,7 @@ def _show_program(program: Program, title: str) -> None:
                     f"at least {duration(each.estimated_us)}",
                     f"forecast {duration(each.forecast_us)}" if each.forecast_us else "",
                 )
-                for manifest, each, _ in program.variants
+                for manifest, each in ((v.manifest, v.summary) for v in program.variants)
             ),
         )
     _section("costliest kernels", _costliest(summary))

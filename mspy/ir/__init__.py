@@ -2,7 +2,14 @@
 
 from mspy.ir._graph import Graph, Node, Value
 from mspy.ir._types import DEFAULT_FORMAT, UNKNOWN, TensorType, Type, UnknownRank
-from mspy.ir._walks import infer_graph, infer_node, infer_types, run_graph, run_node
+from mspy.ir._walks import (
+    declared_values,
+    infer_graph,
+    infer_node,
+    infer_types,
+    run_graph,
+    run_node,
+)
 from mspy.ir.containers import (
     EnvType,
     ListType,
@@ -55,6 +62,7 @@ __all__ = [
     "UndeterminedType",
     "UnknownRank",
     "Value",
+    "declared_values",
     "infer_graph",
     "infer_node",
     "infer_types",

@@ -1,3 +1,6 @@
+from mspy.ir._types cimport TensorType
+
+
 cdef class Node
 cdef class Graph
 
@@ -9,10 +12,17 @@ cdef class Value:
     cdef readonly object constant
     cdef readonly Node producer
     cdef readonly Py_ssize_t index
-    cdef dict _uses  # User -> how many of its inputs this is.
+    cdef readonly Py_ssize_t use_count
+    cdef Py_ssize_t reads  # How many inputs of all its users it is.
+    cdef Node _user  # Most values never have a second, and so need no dict.
+    cdef dict _uses  # User -> how many of its inputs this is, once it has had two at a time.
     cdef Value _default
 
     cpdef Value clone(self)
+    cdef TensorType as_tensor(self)
+    cdef list readers(self)
+    cdef bint is_read_by(self, Node user) except -1
+    cdef void count_reads(self, Node user, Py_ssize_t more) except *
     cpdef void replace_uses(self, Value other) except *
 
 
@@ -24,6 +34,7 @@ cdef class Node:
     cdef readonly tuple inputs, outputs
     cdef readonly Graph graph
     cdef Node _previous, _next
+    cdef object _mark  # For the one walk that is editing its graph.
 
     cpdef void set_inputs(self, inputs) except *
 
@@ -40,3 +51,4 @@ cdef class Graph:
 
     cpdef Node add(self, op, inputs, Py_ssize_t outputs=*, str name=*, Node before=*)
     cpdef void remove(self, Node node) except *
+    cdef list node_list(self)

@@ -114,6 +114,9 @@ class Graph:
     def nodes(self) -> list[Node]:
         """A snapshot, so editing while iterating is safe."""
     @property
+    def operators(self) -> list[Operator]:
+        """Those of the nodes, each once and in order. There are few, however long the graph."""
+    @property
     def constants(self) -> list[Value]:
         """The constants in use, those of subgraphs aside."""
     @property

@@ -5,7 +5,8 @@ The stub beside this file documents the interface.
 
 cimport cython
 
-from mspy.ir._types import TensorType
+from mspy.ir._types cimport TensorType
+
 from mspy.support.errors import UnsupportedError
 
 
@@ -15,9 +16,6 @@ from mspy.support.errors import UnsupportedError
 cdef class Value:
     def __init__(self, str name="", type=None):
         self.name, self.type = name, type
-
-    def __cinit__(self):
-        self._uses = {}
 
     @staticmethod
     def of(array, str name=""):
@@ -40,51 +38,75 @@ cdef class Value:
     def default(self, Value constant):
         self._default = constant
 
-    @property
-    def tensor(self):
+    cdef TensorType as_tensor(self):
         if not isinstance(self.type, TensorType):
             raise UnsupportedError(f"`{self.name}` is {self.type}, where a tensor is needed")
-        return self.type
+        return <TensorType>self.type
+
+    @property
+    def tensor(self):
+        return self.as_tensor()
 
     @property
     def dtype(self):
-        return self.tensor.dtype
+        return self.as_tensor().dtype
 
     @property
     def shape(self):
-        return self.tensor.shape
+        return self.as_tensor().shape
 
     @property
     def rank(self):
-        return self.tensor.rank
+        return self.as_tensor().rank
 
     @property
     def size(self):
-        return self.tensor.size
+        return self.as_tensor().size
+
+    cdef list readers(self):
+        """Its users, and its graph's `result` if it is an output, in the order that they came."""
+        if self._uses is not None:
+            return list(self._uses)
+        return [] if self._user is None else [self._user]
+
+    cdef bint is_read_by(self, Node user) except -1:
+        return user is self._user if self._uses is None else user in self._uses
+
+    cdef void count_reads(self, Node user, Py_ssize_t more) except *:
+        cdef Py_ssize_t count
+        if self._uses is None:
+            if self._user is None or self._user is user:
+                self.reads += more
+                self._user, self.use_count = user if self.reads else None, self.reads != 0
+                return
+            self._uses, self._user = {self._user: self.reads}, None
+        count = <Py_ssize_t>self._uses.get(user, 0) + more
+        if count:
+            self._uses[user] = count
+        else:
+            del self._uses[user]
+        self.reads, self.use_count = self.reads + more, len(self._uses)
 
     @property
     def users(self):
-        return [user for user in self._uses if (<Node>user).op is not None]
-
-    @property
-    def use_count(self):
-        return len(self._uses)
+        return [user for user in self.readers() if (<Node>user).op is not None]
 
     @property
     def is_output(self):
         if self.producer is not None and self.producer.graph is not None:
-            return self.producer.graph.result in self._uses
-        return any((<Node>user).op is None for user in self._uses)
+            return self.is_read_by(self.producer.graph.result)
+        return any([(<Node>user).op is None for user in self.readers()])
 
     cpdef void replace_uses(self, Value other) except *:
         cdef Node user
         if other is self:
             return
-        for user, count in self._uses.items():
+        for user in self.readers():
             user.inputs = tuple([other if value is self else value for value in user.inputs])
-            other._uses[user] = other._uses.get(user, 0) + count
+            other.count_reads(user, self.reads if self._uses is None else self._uses[user])
             user.graph.version += 1
-        self._uses = {}
+        self._user = self._uses = None
+        self.reads = self.use_count = 0
 
     def __repr__(self):
         return f"<Value {self.name!r}: {self.type}>"
@@ -110,14 +132,10 @@ cdef class Node:
         cdef tuple fresh = tuple(inputs)
         for value in fresh:
             if value is not None:
-                value._uses[self] = value._uses.get(self, 0) + 1
+                value.count_reads(self, 1)
         for value in self.inputs:
             if value is not None:
-                count = value._uses[self] - 1
-                if count:
-                    value._uses[self] = count
-                else:
-                    del value._uses[self]
+                value.count_reads(self, -1)
         self.inputs = fresh
         self.graph.version += 1
 
@@ -174,7 +192,7 @@ cdef class Graph:
         return node
 
     cpdef void remove(self, Node node) except *:
-        if node.graph is not self or any([(<Value>value)._uses for value in node.outputs]):
+        if node.graph is not self or any([(<Value>value).use_count for value in node.outputs]):
             raise ValueError(f"{node} is still used, or is not in this graph")
         node.set_inputs(())
         node._previous._next = node._next
@@ -182,8 +200,7 @@ cdef class Graph:
         node.graph = node._previous = node._next = None
         self._count -= 1
 
-    @property
-    def nodes(self):
+    cdef list node_list(self):
         cdef list nodes = []
         cdef Node node = self.result._next
         while node is not self.result:
@@ -192,11 +209,24 @@ cdef class Graph:
         return nodes
 
     @property
+    def nodes(self):
+        return self.node_list()
+
+    @property
+    def operators(self):
+        cdef dict found = {}
+        cdef Node node = self.result._next
+        while node is not self.result:
+            found[node.op] = None
+            node = node._next
+        return list(found)
+
+    @property
     def constants(self):
         cdef dict found = {}
         cdef Node node
         cdef Value value
-        for node in [*self.nodes, self.result]:
+        for node in [*self.node_list(), self.result]:
             for value in node.inputs:
                 if value is not None and value.constant is not None:
                     found[value] = None
@@ -206,13 +236,15 @@ cdef class Graph:
         cdef dict twins = dict(zip(other.inputs, arguments, strict=True))
         cdef Node node, twin
         cdef Value value, result
-        for node in other.nodes:
+        cdef Py_ssize_t index
+        for node in other.node_list():
             op = node.op
             if op.subgraphs:
                 op = op.with_subgraphs([graph.copy() for graph in op.subgraphs])
             twin = self.add(op, twins_of(node.inputs, twins), len(node.outputs), node.name, before)
             twin.origins, twin.source = node.origins, node.source
-            for value, result in zip(node.outputs, twin.outputs):
+            for index in range(len(node.outputs)):
+                value, result = node.outputs[index], twin.outputs[index]
                 result.name, result.type = value.name, value.type
                 result.declared, result.source = value.declared, value.source
                 twins[value] = result
@@ -223,12 +255,10 @@ cdef class Graph:
         twin.inputs = [(<Value>value).clone() for value in self.inputs]
         twin.set_outputs(twin.splice(self, twin.inputs), self.output_names)
         twin.typed = self.typed
-        cdef dict forks = {}
-        cdef Node node = twin.result._next
-        while node is not twin.result:
-            if node.op.holds_state:
-                node.op = forks.setdefault(node.op, node.op.forked())
-            node = node._next
+        cdef dict forks = {op: op.forked() for op in twin.operators if op.holds_state}
+        cdef Node node
+        for node in twin.node_list() if forks else ():
+            node.op = forks.get(node.op, node.op)
         return twin
 
     def __len__(self):

@@ -2,6 +2,8 @@
 
 from libc.math cimport isnan, signbit
 
+import functools
+
 import numpy as np
 
 from mspy.ir import dims, dtypes
@@ -89,12 +91,6 @@ cdef tuple comparable(tuple items):
 
 
 cdef class TensorType(Type):
-    cdef readonly object dtype
-    cdef readonly str format
-    cdef readonly tuple items
-    cdef tuple _shape
-    cdef Py_hash_t _hash
-
     def __init__(self, dtype, shape, format=DEFAULT_FORMAT, items=None):
         self.dtype = dtype if isinstance(dtype, np.dtype) else np.dtype(dtype)
         self._shape = None if shape is None else checked_shape(shape)
@@ -105,9 +101,9 @@ cdef class TensorType(Type):
 
     @staticmethod
     def of(array):
-        small = array.size <= capacity(array.dtype)
-        items = array.ravel().tolist() if small else None
-        return TensorType(array.dtype, array.shape, DEFAULT_FORMAT, items)
+        if array.size > capacity(array.dtype):
+            return plain_type(array.dtype, array.shape)
+        return TensorType(array.dtype, array.shape, DEFAULT_FORMAT, array.ravel().tolist())
 
     @property
     def ranked(self):
@@ -121,7 +117,7 @@ cdef class TensorType(Type):
 
     @property
     def rank(self):
-        return len(self.shape)
+        return len(self.shape if self._shape is None else self._shape)
 
     @property
     def size(self):
@@ -230,3 +226,7 @@ cdef class TensorType(Type):
         shape = "..." if self._shape is None else ", ".join(map(str, self._shape))
         format = "" if self.format == DEFAULT_FORMAT else f"@{self.format}"
         return f"{dtypes.dtype_name(self.dtype)}[{shape}]{format}"
+
+
+# Weights have few shapes, and types that are one object compare at once.
+cdef object plain_type = functools.lru_cache(maxsize=1024)(TensorType)

@@ -19,6 +19,9 @@ def infer_graph(graph: Graph, input_types: Sequence[Type] | None = None) -> tupl
     Without `input_types` it is a main graph, whose symbols are marked where they prove positive.
     """
 
+def declared_values(graph: Graph) -> list[Value]:
+    """The results of nodes, in subgraphs too, that have a declared type."""
+
 def run_node(node: Node, arguments: list[Any]) -> tuple[Any, ...]:
     """The node's results. A failure is an error that names the node."""
 

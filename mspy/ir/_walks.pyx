@@ -89,6 +89,17 @@ def infer_graph(Graph graph, input_types=None):
     return tuple([value.type for value in graph.result.inputs])
 
 
+def declared_values(Graph graph):
+    cdef list found = [], graphs = [graph]
+    cdef Node node
+    cdef Value value
+    for graph in graphs:
+        for node in graph.node_list():
+            graphs.extend(node.op.subgraphs)
+            found.extend([value for value in node.outputs if value.declared is not None])
+    return found
+
+
 cdef set unmarked_symbols(Graph graph):
     """The names of the inputs' symbols, from which any mark is taken off."""
     cdef Value value
@@ -214,8 +225,8 @@ def run_graph(Graph graph, inputs, nodes=None, observe=None, dict constants=None
                 if not unread[value]:
                     del live[value], unread[value]
         for value, result in zip(node.outputs, results):
-            if value._uses:
-                live[value], unread[value] = result, sum(value._uses.values())
+            if value.reads:
+                live[value], unread[value] = result, value.reads
         PyErr_CheckSignals()
     return fetch(graph.result, live)
 

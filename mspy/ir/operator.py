@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
 from weakref import WeakValueDictionary
@@ -63,10 +64,7 @@ class Operator(_Attributes):
     else:
 
         def __new__(cls, **given):
-            return _intern(cls, given)
-
-        def __init__(self, **given):
-            pass
+            return _intern(cls, given) if given else _with_defaults(cls)
 
         def __setattr__(self, name, value):
             raise AttributeError("operators are immutable: use replace()")
@@ -130,6 +128,11 @@ class Operator(_Attributes):
 
         shown = ", ".join(f"{name}={attribute_text(v)}" for name, v in self.settings.items())
         return f"{self.display_name}{{{shown}}}" if shown else self.display_name
+
+
+@functools.cache
+def _with_defaults(cls: type[Operator]) -> Operator:
+    return _intern(cls, {})
 
 
 def _intern(cls: type[Operator], given: dict[str, Any]) -> Operator:

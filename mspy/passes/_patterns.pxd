@@ -4,6 +4,7 @@ from mspy.ir._graph cimport Node
 cdef class Pattern:
     cdef readonly object kinds
     cdef readonly tuple operands
+    cdef readonly Pattern among
     cdef readonly str name
     cdef readonly bint shared, commutes
 

@@ -1,3 +1,4 @@
+from collections.abc import Collection
 from typing import final
 
 from mspy.ir import Operator
@@ -20,6 +21,7 @@ class Pattern:
     An operand that is a string binds any value to that name, and must be the same value wherever
     the name recurs. An inner pattern matches a first output that nothing else reads, unless it is
     `shared`, and binds its node to `name`. With `commutes`, two operands match in either order.
+    Some input, whichever it is, must come from the root of `among`, which binds nothing.
     """
 
     kinds: type[Operator] | tuple[type[Operator], ...]
@@ -28,9 +30,12 @@ class Pattern:
         self,
         kinds: type[Operator] | tuple[type[Operator], ...],
         *operands: str | Constant | Pattern,
+        among: Pattern | None = None,
         name: str = "",
         shared: bool = False,
         commutes: bool = False,
     ) -> None: ...
     def matches(self, kind: type[Operator]) -> bool:
         """A family stands for its members. An operator derived from another must be named."""
+    def may_occur(self, kinds: Collection[type[Operator]]) -> bool:
+        """Whether it could match in a graph that has only these kinds of operator."""

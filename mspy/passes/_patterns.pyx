@@ -31,12 +31,24 @@ cdef class Constant:
 
 @cython.final
 cdef class Pattern:
-    def __init__(self, kinds, *operands, str name="", bint shared=False, bint commutes=False):
-        self.kinds, self.operands, self.name = kinds, operands, name
+    def __init__(
+        self,
+        kinds,
+        *operands,
+        Pattern among=None,
+        str name="",
+        bint shared=False,
+        bint commutes=False,
+    ):
+        self.kinds, self.operands, self.among, self.name = kinds, operands, among, name
         self.shared, self.commutes = shared, commutes
 
     def matches(self, kind):
         return is_one_of(kind, self.kinds)
+
+    def may_occur(self, kinds):
+        inner = [part for part in (*self.operands, self.among) if type(part) is Pattern]
+        return any(map(self.matches, kinds)) and all([part.may_occur(kinds) for part in inner])
 
     cdef object apply(self, Node node, function, site):
         """The first result that `function` gives for any way in which the node matches."""
@@ -55,12 +67,27 @@ cdef bint is_one_of(kind, kinds) except -1:
     return not borrowers[kind] or kind is kinds or (type(kinds) is tuple and kind in kinds)
 
 
+cdef bint is_made_by(Value value, Pattern pattern) except -1:
+    if value.producer is None or value.index or not (pattern.shared or value.use_count == 1):
+        return False
+    return is_one_of(type(value.producer.op), pattern.kinds)
+
+
+cdef bint any_made_by(tuple values, Pattern pattern) except -1:
+    for value in values:
+        if value is not None and is_made_by(value, pattern):
+            return True
+    return False
+
+
 # `goals` (operand, value, rest) and `bound` (name, match, rest) are linked lists, so that
 # backtracking has nothing to undo. The recursion is as deep as the pattern, whatever the graph.
 cdef object match_operands(Pattern pattern, Node node, tuple goals, tuple bound, function, site):
     cdef tuple inputs = node.inputs, operands = pattern.operands, more = goals
     cdef Py_ssize_t position
     if len(inputs) < len(operands) or (pattern.commutes and len(inputs) != 2):
+        return None
+    if pattern.among is not None and not any_made_by(inputs, pattern.among):
         return None
     for position in reversed(range(len(operands))):
         more = (operands[position], inputs[position], more)
@@ -81,9 +108,7 @@ cdef object solve(tuple goals, tuple bound, function, site):
             return None
         if type(operand) is Pattern:
             inner = operand
-            if value.producer is None or value.index or not (inner.shared or len(value._uses) == 1):
-                return None
-            if not is_one_of(type(value.producer.op), inner.kinds):
+            if not is_made_by(value, inner):
                 return None
             if inner.name:
                 bound = (inner.name, value.producer, bound)

@@ -13,8 +13,11 @@ class Site:
     """Where a rule is being tried. Operators that the rule calls add their nodes just before it."""
 
     def __init__(
-        self, graph: Graph, rules: Rules, folder: ConstantFolder, nested: bool = False
-    ) -> None: ...
+        self, graph: Graph, rules: Rules, folder: ConstantFolder | None, nested: bool = False
+    ) -> None:
+        """A graph none of whose operators are pure needs no folder."""
+    def prune(self) -> None:
+        """Remove the nodes that nothing needs, as `run` does first."""
     def run(self) -> None:
         """Rewrite the graph, which must be typed, in place."""
     @property

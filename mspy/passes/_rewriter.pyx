@@ -8,9 +8,10 @@ cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 
 from mspy.ir._graph cimport Graph, Node, Value
+from mspy.ir._types cimport TensorType
 from mspy.passes._patterns cimport Pattern
 
-from mspy.ir import Expr, TensorType, dims, infer_node
+from mspy.ir import Expr, dims, infer_node
 from mspy.passes.folding import SMALL_BYTES
 from mspy.passes.portable import Unportable
 from mspy.primitives.control.flow import Call
@@ -35,7 +36,7 @@ cdef class Site:
     cdef readonly object folder
     cdef object rules, builder
     cdef Node settled  # The last node that this sweep is done with.
-    cdef set passed  # All of them.
+    cdef object passed  # The mark of all of them.
     cdef bint first_sweep, nested
     cdef Py_ssize_t fuel
     cdef dict traits, memo, answers
@@ -45,14 +46,15 @@ cdef class Site:
     cdef dict deferred  # The folder's.
     cdef dict computed, known, places  # What comes before `node`, by three kinds of key.
     cdef dict absorbed  # Node -> the removed nodes that it stands for.
-    cdef list removed
+    cdef list added, removed
 
     def __init__(self, Graph graph, rules, folder, bint nested=False):
         self.graph, self.rules, self.folder, self.nested = graph, rules, folder, nested
         self.traits, self.memo, self.awake, self.absorbed = {}, {}, {}, {}
         self.answers = {}
         self.stale, self.distinct, self.removed = set(), set(), []
-        self.builder, self.deferred = rules.builder(graph, memo=self.memo), folder.deferred
+        self.builder = rules.builder(graph, memo=self.memo)
+        self.added, self.deferred = self.builder.added, {} if folder is None else folder.deferred
 
     @property
     def op(self):
@@ -95,7 +97,7 @@ cdef class Site:
 
     @property
     def emitted(self):
-        return len(self.builder.added)
+        return len(self.added)
 
     def exclusive_nodes(self, Py_ssize_t most):
         cdef Node node
@@ -107,21 +109,21 @@ cdef class Site:
                 node = None if value is None else value.producer
                 if node is None or node in found or len(node.outputs) > 1:
                     continue
-                if len(value._uses) <= len(found) and found.issuperset(value._uses):
+                if value.use_count <= len(found) and found.issuperset(value.readers()):
                     found.add(node)
                     pending.append(node)
         return len(found)
 
     def is_settled(self, Node node):
-        return node in self.passed
+        return node._mark is self.passed
 
     def attempt(self, build, Py_ssize_t most):
-        cdef Py_ssize_t start = len(self.builder.added)
+        cdef Py_ssize_t start = len(self.added)
         try:
             result = build()
         except Unportable:
             result = None
-        if result is None or len(self.builder.added) - start > most:
+        if result is None or len(self.added) - start > most:
             self.retract(start)
             return None
         return result
@@ -130,14 +132,17 @@ cdef class Site:
         self.redirect(old, new)
         self.discard(old.producer)
 
+    def prune(self):
+        for node in reversed(self.graph.node_list()):
+            self.discard(node)
+
     def run(self):
         cdef Node node
         # A pair of rules that undid each other would otherwise never end.
         self.fuel = 1000 + 50 * len(self.graph)
         self.settled, self.first_sweep = self.graph.result, True
-        for node in reversed(self.graph.nodes):
-            self.discard(node)
-        for node in self.graph.nodes:
+        self.prune()
+        for node in self.graph.node_list():
             self.share_constants(node)
         with self.builder:
             while self.first_sweep or self.awake:
@@ -147,7 +152,7 @@ cdef class Site:
 
     cdef void sweep(self) except *:
         cdef Value value
-        self.computed, self.known, self.places, self.passed = {}, {}, {}, set()
+        self.computed, self.known, self.places, self.passed = {}, {}, {}, object()
         for value in self.graph.inputs:
             self.remember(value)
         self.settled = self.graph.result
@@ -155,7 +160,7 @@ cdef class Site:
             self.node = self.settled._next
             if not self.visit(self.node):
                 self.settled = self.node
-                self.passed.add(self.node)
+                self.node._mark = self.passed
             PyErr_CheckSignals()
         self.awake.pop(self.graph.result, None)
 
@@ -172,12 +177,15 @@ cdef class Site:
     cdef bint visit(self, Node node) except -1:
         """Whether the graph has changed at the node."""
         cdef Traits traits = self.traits_of(node.op)
-        cdef Py_ssize_t reach = self.awake.pop(node, 0 if self.first_sweep else -1)
+        cdef Py_ssize_t reach = 0 if self.first_sweep else -1
         cdef Value value
-        del self.removed[:]
+        if self.awake:
+            reach = self.awake.pop(node, reach)
+        if self.removed:
+            del self.removed[:]
         if self.discard(node):
             return True
-        if node in self.stale:
+        if self.stale and node in self.stale:
             self.infer_again(node)
         if traits.pure and ((reach >= 0 and self.fold(node)) or self.merge(node)):
             return True
@@ -197,17 +205,17 @@ cdef class Site:
         return False
 
     cdef void remember(self, Value value) except *:
-        kind = value.type
-        if type(kind) is not TensorType or not kind.ranked:
+        if type(value.type) is not TensorType:
             return
+        cdef TensorType kind = <TensorType>value.type
         if kind.items is not None:
             self.known[kind] = value
-        for dim in <tuple>kind.shape:  # A dim's key hashes faster than the dim does.
+        for dim in kind._shape or ():  # A dim's key hashes faster than the dim does.
             if type(dim) is not int and alive(self.places.get(dim.key)) is None:
                 self.places[dim.key] = value
 
     cdef void wake(self, Value value, Py_ssize_t reach) except *:
-        for user in value._uses:
+        for user in value.readers():
             if <Py_ssize_t>self.awake.get(user, -1) < reach:
                 self.awake[user] = reach
 
@@ -218,7 +226,7 @@ cdef class Site:
         infer_node(node, self.memo)
         for value, kind in zip(node.outputs, before):
             if value.type != kind:
-                self.stale.update(value._uses)
+                self.stale.update(value.readers())
                 self.wake(value, REACH)
 
     cdef bint fold(self, Node node) except -1:
@@ -230,7 +238,7 @@ cdef class Site:
                 break
         if not constant:
             for value in node.outputs:
-                if type(value.type) is not TensorType or value.type.concrete is None:
+                if items_of(value) is None or value.type.concrete is None:
                     return False
         results = self.folder.fold(node, constant, self.nested)
         if results is None:
@@ -246,7 +254,7 @@ cdef class Site:
             self.absorbed.setdefault(twin, []).append(node)
             self.replace(node, twin.outputs)
             return True
-        if value is not None and type(value.type) is TensorType and value.type.items is not None:
+        if value is not None and items_of(value) is not None:
             value = alive(self.known.get(value.type))
             if value is not None:
                 self.replace(node, (value,))
@@ -268,7 +276,6 @@ cdef class Site:
         cdef Pattern pattern
         if not rules:
             return False
-        cdef list added = self.builder.added
         self.builder.before = node
         for pattern, function in rules:
             try:
@@ -280,15 +287,14 @@ cdef class Site:
                 self.replace(node, results if type(results) is tuple else (results,))
                 self.adopt(node)
                 return True
-            if added:
+            if self.added:
                 self.retract(0)
         return False
 
     cdef void retract(self, Py_ssize_t start) except *:
         """Take back what a rule emitted before it declined."""
-        cdef list added = self.builder.added
-        while len(added) > start:
-            self.graph.remove(added.pop())
+        while len(self.added) > start:
+            self.graph.remove(self.added.pop())
 
     cdef void replace(self, Node node, tuple results) except *:
         for old, new in zip(node.outputs, results):
@@ -299,14 +305,14 @@ cdef class Site:
     cdef void redirect(self, Value old, Value new) except *:
         if new.constant is not None:
             new.name = new.name or old.name
-            new = self.folder.canonical(new, self.graph)
+            new = new if self.folder is None else self.folder.canonical(new, self.graph)
         elif not new.name and new.producer is not None:
             new.name, new.declared, new.source = old.name, old.declared, old.source
             # What was known of the old value is as true of the new one.
             if new.type != old.type and vagueness(old.type) <= vagueness(new.type):
                 new.type = old.type
         if new.type != old.type:
-            self.stale.update(old._uses)
+            self.stale.update(old.readers())
         self.wake(old, REACH)
         old.replace_uses(new)
 
@@ -330,24 +336,24 @@ cdef class Site:
             for value in inputs:
                 if value is None:
                     continue
-                if len(value._uses) <= FEW_USERS:
+                if value.use_count <= FEW_USERS:
                     self.wake(value, REACH)
-                if not value._uses and value.producer is not None:
+                if not value.use_count and value.producer is not None:
                     pending.append(value.producer)
         return True
 
     cdef bint is_dead(self, Node node) except -1:
         cdef Value value
         for value in node.outputs:
-            if value._uses:
+            if value.use_count:
                 return False
         return node.graph is not None and not self.traits_of(node.op).effectful
 
     cdef void adopt(self, Node root) except *:
         """Name the nodes that a rule made after those that it removed, like after like."""
         cdef Node node, old
-        cdef list added = self.builder.added, spare = self.removed[:], unnamed = []
-        for node in added:
+        cdef list spare = self.removed[:], unnamed = []
+        for node in self.added:
             if node.graph is None:
                 continue
             node.origins, self.absorbed[node], self.awake[node] = (), self.removed[:], REACH
@@ -363,10 +369,12 @@ cdef class Site:
             (<Node>unnamed.pop()).name = root.name
         for node in unnamed:
             node.name = f"{root.name[:200]}_{node.op.display_name}"
-        del added[:]
+        del self.added[:]
 
     cdef void share_constants(self, Node node) except *:
         cdef Value value
+        if self.folder is None:
+            return
         for value in node.inputs:
             if value is not None and value.constant is not None and value not in self.distinct:
                 twin = self.folder.canonical(value, self.graph)
@@ -388,8 +396,11 @@ cdef class Site:
 
 
 cdef bint is_shape_arithmetic(Node node) except -1:
-    kind = (<Value>node.outputs[0]).type if node.outputs else None
-    return type(kind) is TensorType and kind.items is not None
+    return len(node.outputs) > 0 and items_of(node.outputs[0]) is not None
+
+
+cdef inline tuple items_of(Value value):
+    return (<TensorType>value.type).items if type(value.type) is TensorType else None
 
 
 cdef Value alive(Value value):

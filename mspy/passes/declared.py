@@ -7,7 +7,16 @@ that edit a model leave them stale and runtimes overlook that, so they prove not
 import contextlib
 from collections.abc import Iterator
 
-from mspy.ir import Graph, ListType, OptionalType, TensorType, Type, Value, infer_graph
+from mspy.ir import (
+    Graph,
+    ListType,
+    OptionalType,
+    TensorType,
+    Type,
+    Value,
+    declared_values,
+    infer_graph,
+)
 from mspy.support.errors import ModelError
 
 
@@ -18,7 +27,7 @@ def is_guessed(value: Value) -> bool:
 
 def forget_declared_shapes(graph: Graph) -> dict[Value, Type]:
     """Keep only the declared dtypes, in subgraphs too. Gives the types that were declared."""
-    forgotten = {value: value.declared for value in _results(graph) if value.declared is not None}
+    forgotten = {value: value.declared for value in declared_values(graph) if value.declared}
     for value, kind in forgotten.items():
         value.declared = _shapeless(kind)
     return forgotten
@@ -37,7 +46,7 @@ def infer_despite_declared_shapes(graph: Graph) -> None:
 @contextlib.contextmanager
 def only_proven_types(graph: Graph) -> Iterator[None]:
     """Meanwhile, no type in this typed graph rests on a declared shape."""
-    if not any(map(is_guessed, _results(graph))):
+    if not any(map(is_guessed, declared_values(graph))):
         yield
         return
     forgotten = forget_declared_shapes(graph)
@@ -46,14 +55,6 @@ def only_proven_types(graph: Graph) -> Iterator[None]:
     for value, kind in forgotten.items():
         value.declared = kind
     infer_despite_declared_shapes(graph)
-
-
-def _results(graph: Graph) -> list[Value]:
-    nodes = graph.nodes
-    for node in nodes:
-        for inner in node.op.subgraphs:
-            nodes += inner.nodes
-    return [value for node in nodes for value in node.outputs]
 
 
 def _shapeless(kind: Type) -> Type:

@@ -218,7 +218,8 @@ def nested_graphs(graph: Graph) -> list[Graph]:
     """The graph and all subgraphs within it."""
     graphs = [graph]
     for each in graphs:
-        graphs += [inner for node in each.nodes for inner in node.op.subgraphs]
+        if any(op.subgraphs for op in each.operators):
+            graphs += [inner for node in each.nodes for inner in node.op.subgraphs]
     return graphs
 
 

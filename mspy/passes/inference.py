@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
-from mspy.ir import Dim, Expr, Graph, TensorType, Value, dims
+from mspy.ir import Dim, Expr, Graph, TensorType, Value, declared_values, dims
 from mspy.passes.declared import infer_despite_declared_shapes
 from mspy.support.errors import UsageError, did_you_mean
 from mspy.support.memory import collector_paused
@@ -98,7 +98,8 @@ def _with_input_shapes(graph: Graph, input_shape: InputShapes) -> Graph:
         inputs[name].type = _fixed(inputs[name], shape, sizes)
     for value in graph.inputs:  # A dim that two inputs share need be given only once.
         value.type = value.type and value.type.substitute(sizes)
-    _substitute_declared(graph, sizes)
+    for value in declared_values(graph):
+        value.declared = value.declared and value.declared.substitute(sizes)
     return graph
 
 
@@ -138,11 +139,3 @@ def _fixed(value: Value, shape: Sequence[int], sizes: dict[str, Dim]) -> TensorT
     return kind.with_shape(
         dim if size == -1 else size for dim, size in zip(kind.shape, shape, strict=True)
     )
-
-
-def _substitute_declared(graph: Graph, sizes: Mapping[str, Dim]) -> None:
-    for node in graph.nodes:
-        for value in node.outputs:
-            value.declared = value.declared and value.declared.substitute(sizes)
-        for inner in node.op.subgraphs:
-            _substitute_declared(inner, sizes)

@@ -6,13 +6,12 @@ from mspy.primitives.control.state import Load, Parameter, StateSetItem
 
 def freeze_parameters(graph: Graph) -> None:
     """In place, give each parameter that is only ever loaded its present value for good."""
-    nodes = graph.nodes
-    kinds = {type(node.op) for node in nodes}
+    kinds = set(map(type, graph.operators))
     # StateSetItem finds its parameter by name, so any may be written.
     if StateSetItem in kinds or Parameter not in kinds:
         return
     readers: dict[Parameter, list[Value]] = {}
-    for node in nodes:
+    for node in graph.nodes:
         if isinstance(node.op, Parameter):
             readers.setdefault(node.op, []).append(node.output)
     for op, refs in readers.items():

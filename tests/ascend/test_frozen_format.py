@@ -28,7 +28,8 @@ def test_a_folder_of_format_version_1_still_runs(case, tmp_path):
     program.save(tmp_path)
     assert json.loads((tmp_path / "program.json").read_text())["format_version"] > 1
     again = mspy.load_program(tmp_path)
-    assert again.variants == program.variants
+    for ours, theirs in zip(again.variants, program.variants, strict=True):
+        assert (ours.manifest, ours.summary) == (theirs.manifest, theirs.summary)
     for name, y in again.run([arrays[name] for name in program.input_names]).items():
         assert np.array_equal(y, outputs[name])
 

@@ -9,11 +9,11 @@ from mspy.search import elimination
 def random_problem(seed):
     rng, problem = np.random.default_rng(seed), elimination.Elimination()
     sizes = rng.integers(1, 4, 7)
-    costs = [((problem.variable(own := rng.random(n)),), own) for n in sizes]
+    costs = [((problem.variable(tuple(own := rng.random(n))),), own) for n in sizes]
     for _ in range(12):
         pair = tuple(rng.choice(len(sizes), 2, replace=False).tolist())
         costs.append((pair, rng.random(sizes[list(pair)])))
-        problem.add(*costs[-1])
+        problem.add(pair, tuple(costs[-1][1].flat))
 
     def total(choices):
         return sum(table[tuple(choices[v] for v in scope)] for scope, table in costs)

@@ -21,4 +21,5 @@ def select_layouts(graph: DeviceGraph, chip: Chip, layout: str) -> DeviceGraph:
         return select_greedily(graph, chip)
     best = select_optimally(favour_tiles(cast(DeviceGraph, graph.copy())), chip)
     # The search also weighs padding and Casts, so it could pay a little TransData to save them.
-    return min(best, select_greedily(graph, chip), key=transdata_bytes)
+    moved = transdata_bytes(best)
+    return graph if moved and transdata_bytes(select_greedily(graph, chip)) < moved else best

@@ -4,6 +4,7 @@ import functools
 import itertools
 
 from mspy.ascend.graph import DeviceGraph, DeviceValue
+from mspy.ascend.layout._edges import wanted_types
 from mspy.kernels.storage import ND, DeviceType
 
 Route = dict[DeviceType, DeviceType]  # Each type to be made, and the one it is made from.
@@ -44,13 +45,7 @@ def moved_bytes(steps: Route, *, transdata: bool) -> int:
 
 def routes(graph: DeviceGraph, narrow: bool) -> dict[DeviceValue, Route]:
     """The conversions of each value that has some. The host converts constants."""
-    wanted: dict[DeviceValue, list[DeviceType]] = {}
-    sides = [(node.inputs, node.source.inputs) for node in graph.nodes]
-    for values, kinds in (*sides, (graph.outputs, graph.source.returns)):
-        for x, kind in zip(values, kinds, strict=False):
-            if x.type is not kind and x.constant is None:
-                wanted.setdefault(x, []).append(kind)
-    return {x: route(x.type, tuple(kinds), narrow) for x, kinds in wanted.items()}
+    return {x: route(x.type, tuple(kinds), narrow) for x, kinds in wanted_types(graph).items()}
 
 
 def transdata_bytes(graph: DeviceGraph) -> int:

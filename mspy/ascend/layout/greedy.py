@@ -3,7 +3,8 @@
 from typing import Final
 
 from mspy import kernels as k
-from mspy.ascend.graph import DeviceGraph, DeviceValue, read_as, settle
+from mspy.ascend.graph import DeviceGraph, nodes_of, read_as, settle
+from mspy.ascend.layout._edges import settle_in_order
 from mspy.ascend.layout.rows import baseline_rows
 from mspy.device import Chip, Format
 from mspy.kernels.storage import HD, ND, NZ
@@ -15,16 +16,8 @@ _FREE_CONSTANT: Final = 1
 
 
 def select_greedily(graph: DeviceGraph, chip: Chip) -> DeviceGraph:
-    claimed: dict[DeviceValue, Format] = {}  # A constant's first reader claims it.
-    casts = []
-    for node in graph.nodes:
-        given = [x.type.format if x.constant is None else claimed.get(x) for x in node.inputs]
-        if isinstance(node.op, k.Cast):
-            casts.append((node, node.source))
-        settle(node, row := _best(node.source, chip, *given))
-        if None in given:
-            for x, kind in zip(node.inputs, row.inputs, strict=True):
-                claimed.setdefault(x, kind.format)
+    casts = [(node, node.source) for node in nodes_of(graph, k.Cast)]
+    settle_in_order(graph, lambda use, given: _best(use, chip, *[x and x.format for x in given]))
     # A Cast of the model's own stays plain if all its readers are.
     for node, plain in casts:
         if all(kind.format is ND for kind in read_as(graph, node.output)):

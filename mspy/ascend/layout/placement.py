@@ -3,29 +3,33 @@
 import functools
 
 from mspy import kernels as k
-from mspy.ascend.editing import in_shape
-from mspy.ascend.graph import ALIAS, DeviceGraph, DeviceNode, DeviceValue, add_node, storage, use_of
+from mspy.ascend.graph import (
+    ALIAS,
+    DeviceGraph,
+    DeviceNode,
+    DeviceValue,
+    add_node,
+    storage,
+    use_of,
+    uses_in,
+)
+from mspy.ascend.layout._edges import meet_inputs, retyped
 from mspy.ascend.layout.conversions import routes
 from mspy.ascend.views import Rearrange, stored_order
+from mspy.kernels import DeviceOp
 from mspy.kernels.storage import ND, DeviceType
-from mspy.kernels.use import Use
+from mspy.kernels.use import Use, remembered
 
 
 def insert_conversions(graph: DeviceGraph, layout: str) -> DeviceGraph:
     """Greedy selection casts as MindSpore does, so its TransData move the model's dtype."""
-    converter, nodes = _Converter(graph, narrow=layout != "greedy"), graph.nodes
-    for node in nodes:
-        wanted = node.source.inputs
-        if tuple([x.type for x in node.inputs]) != wanted:
-            pairs = zip(node.inputs, wanted, strict=True)
-            node.set_inputs([converter.fetch(x, kind, kind, node) for x, kind in pairs])
-        if isinstance(node.op, Rearrange) or _cuts_within_tiles(node):
-            converter.labels[node] = node.op.display_name
-            _make_alias(graph, node)
+    converter = _Converter(graph, narrow=layout != "greedy")
+    views = {u for u in uses_in(graph) if isinstance(u.op, Rearrange) or _cuts_within_tiles(u)}
+    meet_inputs(graph, converter.fetch, views, converter.make_alias)
 
     taken, results = set(graph.inputs), list[DeviceValue]()
     for name, y, kind in zip(graph.output_names, graph.outputs, graph.source.returns, strict=True):
-        y = converter.fetch(y, kind, kind, None)
+        y = converter.fetch(y, kind, None)
         source = graph.source.feeds.get(len(results))
         stays = source is not None and y is graph.inputs[source]
         if y.size and not stays and (storage(y) in taken or y.constant is not None):
@@ -38,26 +42,28 @@ def insert_conversions(graph: DeviceGraph, layout: str) -> DeviceGraph:
     return graph
 
 
-def _cuts_within_tiles(node: DeviceNode) -> bool:
+def _cuts_within_tiles(use: Use) -> bool:
     """Whether it is a Slice, and all that it drops becomes padding, which may hold anything."""
-    if not isinstance(node.op, k.Slice) or any(node.op.begin):
+    if not isinstance(use.op, k.Slice) or any(use.op.begin):
         return False
-    x, y = node.inputs[0].type, node.output.type
+    x, y = use.inputs[0], use.outputs[0]
     return (x.format, x.dtype, x.nbytes) == (y.format, y.dtype, y.nbytes)
 
 
-def _make_alias(graph: DeviceGraph, node: DeviceNode) -> None:
-    (x,), y = node.inputs, node.output
-    stored = stored_order(node.source) if isinstance(node.op, Rearrange) else None
-    if stored and not stored.is_reshape:  # Blocked arrays are transposed as plain arrays of tiles.
-        source = in_shape(x, stored.split, same_order=False)
-        result = in_shape(y, stored.permuted, same_order=y.type.format is ND)
-        for op, like in (ALIAS, source), (k.Transpose(perm=stored.perm), result):
-            use = use_of(op, [x], [like.type])
-            x = add_node(graph, use, [x], node.name, node.origins, [like], node).output
-        node.set_inputs([x])
-    node.set_op(ALIAS)
-    node.source = ALIAS.at((x.type,), (y.type,), (x.constant is not None,))
+@remembered
+def _as_stored(view: Use) -> tuple[Use, ...]:
+    """The alias that it becomes, after an alias and a Transpose if it moves any bytes."""
+    (x,), (y,) = view.inputs, view.outputs
+    stored = stored_order(view) if isinstance(view.op, Rearrange) else None
+    if not stored or stored.is_reshape:
+        return (ALIAS.at((x,), (y,), view.constant),)
+    # Blocked arrays are transposed as plain arrays of tiles.
+    source, result = x.with_shape(stored.split), y.with_shape(stored.permuted)
+    return (
+        ALIAS.at((x,), (source,), view.constant),
+        k.Transpose(perm=stored.perm).at((source,), (result,), (False,)),
+        ALIAS.at((result,), (y,), (False,)),
+    )
 
 
 @functools.lru_cache(maxsize=4096)
@@ -71,10 +77,26 @@ class _Converter:
     def __init__(self, graph: DeviceGraph, narrow: bool) -> None:
         self.graph, self.routes = graph, routes(graph, narrow)
         self.made: dict[tuple[DeviceValue, DeviceType], DeviceValue] = {}
-        self.labels: dict[DeviceNode, str] = {}  # What each alias was.
+        self.views: dict[DeviceNode, DeviceOp] = {}  # What each alias was.
+
+    def make_alias(self, node: DeviceNode) -> None:
+        self.views[node] = node.op
+        *moves, alias = _as_stored(node.source)
+        if moves:
+            (x,), y, (spread, transpose) = node.inputs, node.output, moves
+            tiles = add_node(self.graph, spread, [x], node.name, node.origins, (), node).output
+            moved = add_node(self.graph, transpose, [tiles], node.name, node.origins, [y], node)
+            tiles.name, moved.output.source = x.name, y.source if y.type.format is ND else None
+            node.set_inputs(moved.outputs)
+        node.set_op(ALIAS)
+        node.source = alias
 
     def fetch(
-        self, x: DeviceValue, kind: DeviceType, goal: DeviceType, reader: DeviceNode | None
+        self,
+        x: DeviceValue,
+        kind: DeviceType,
+        reader: DeviceNode | None,
+        goal: DeviceType | None = None,
     ) -> DeviceValue:
         """The value in this type, on its way to `goal`. It is made for the first to need it."""
         if x.type is kind:
@@ -82,17 +104,16 @@ class _Converter:
         if (x, kind) in self.made:
             return self.made[x, kind]
         if x.constant is not None:
-            result: DeviceValue = x.clone()  # type: ignore[assignment]
-            result.type = kind
+            result = retyped(x, kind)
         else:
-            source = self.fetch(x, self.routes[x][kind], goal, reader)
+            source = self.fetch(x, self.routes[x][kind], reader, goal or kind)
             use = _conversion(source.type, kind)
             # A Cast that narrows does so for its reader, which is where a value is lost.
             served, name = reader or x.producer, f"{x.name}/{use.op.display_name}"
             origins = served.origins if served else ()
             node = add_node(self.graph, use, [source], name, origins, [x], reader)
             if source.type.format is not kind.format:
-                self.graph.source.causes[node] = self.cause(x, goal, reader)
+                self.graph.source.causes[node] = self.cause(x, goal or kind, reader)
             result = node.output
         self.made[x, kind] = result
         return result
@@ -101,7 +122,7 @@ class _Converter:
         start = f"the input `{x.name}` is {'plain' if x.type.format is ND else x.type.format}"
         end = "outputs are plain" if goal.format is ND else f"it is handed on in {goal.format}"
         if source := x.producer:
-            label = self.labels.get(source) or source.op.display_name
+            label = self.views.get(source, source.op).display_name
             start = f"`{source.name}` ({label}) writes {x.type.format}"
         if reader:
             end = f"`{reader.name}` ({reader.op.display_name}) reads {goal.format}"

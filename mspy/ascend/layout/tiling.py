@@ -22,6 +22,7 @@ from mspy.ascend.graph import (
     DeviceValue,
     device_value,
     model_type,
+    uses_in,
 )
 from mspy.ascend.layout.padding import pad_joined_channels, pad_merged_heads, pad_split_heads
 from mspy.ascend.rewrites import merge_views
@@ -31,12 +32,15 @@ from mspy.ir.dtypes import FLOATS, INT8, INT32, UINT8
 from mspy.kernels.storage import Ints
 from mspy.passes.rewriting import Constant, Pattern, Replacement, rule
 
+_VIEW: Final = Pattern(Rearrange, shared=True)
+
 
 def favour_tiles(graph: DeviceGraph) -> DeviceGraph:
+    uses = uses_in(graph)
     for rewrite in _REWRITES:
         version = graph.version
-        if rewrite(graph).version != version:
-            merge_views(graph)
+        if rewrite.may_fire(uses) and rewrite(graph).version != version:
+            uses = uses_in(merge_views(graph))
     return graph
 
 
@@ -133,7 +137,7 @@ def _multiply_in_batches(at: DeviceSite, x: DeviceValue) -> Replacement:
     return None
 
 
-@rule(Pattern((k.ElementwiseKernel, k.ReductionKernel)))
+@rule(Pattern((k.ElementwiseKernel, k.ReductionKernel), among=_VIEW))
 def _stay_four_dimensional(at: DeviceSite) -> Replacement:
     """1-D convolutions run as [N, C, 1, L]. So does the work on [N, C, L] that follows them."""
     op, inputs, y = at.op, at.node.inputs, at.output
@@ -144,8 +148,8 @@ def _stay_four_dimensional(at: DeviceSite) -> Replacement:
         *leading, length = (1,) * (3 - x.rank) + x.shape
         return (*leading, 1, length)
 
-    sources = ((x, _before_reshape(x)) for x in inputs)
-    if not any(x.rank == 3 and source and source.shape == lifted(x) for x, source in sources):
+    sources = [(x, source) for x in inputs if (source := _before_reshape(x)) and source.rank == 4]
+    if not any(x.rank == 3 and source.shape == lifted(x) for x, source in sources):
         return None
     if isinstance(op, k.ReductionKernel):
         op = op.replace(axis=tuple(axis + (axis == 2) for axis in op.axis))
@@ -191,7 +195,7 @@ def _is_channels_last(x: DeviceValue) -> bool:
     return view.op.order == Reordering.of(image, (0, 2, 3, 1))
 
 
-@rule(Pattern(k.ElementwiseKernel))
+@rule(Pattern(k.ElementwiseKernel, among=Pattern(Rearrange)))
 def _scale_before_views(at: DeviceSite) -> Replacement:
     """Work on single elements passes a view, as attention's scalings pass the head split.
 
@@ -212,7 +216,7 @@ def _scale_before_views(at: DeviceSite) -> Replacement:
     return rearranged(at, view, order, result, y)
 
 
-@rule(Pattern(k.ProductKernel))
+@rule(Pattern(k.ProductKernel, among=_VIEW))
 def _flag_transposes(at: DeviceSite) -> Replacement:
     """The cube reads either operand transposed, which spares a view that would break up tiles."""
     op, inputs = at.op, list(at.node.inputs)
@@ -237,11 +241,17 @@ def _flipped(at: DeviceSite, x: DeviceValue) -> DeviceValue | None:
     return flipped
 
 
-_REWRITES: Final = [
-    Rewrite(each)
-    for each in (
-        *(_pad_in_convolutions, _embed_by_columns, _skip_bytes, _keep_reduced_dims),
-        *(_multiply_in_batches, _stay_four_dimensional, _list_pixels, _scale_before_views),
-        *(_flag_transposes, pad_split_heads, pad_merged_heads, pad_joined_channels),
-    )
-]
+_REWRITES: Final = (
+    Rewrite(_pad_in_convolutions),
+    Rewrite(_embed_by_columns),
+    Rewrite(_skip_bytes),
+    Rewrite(_keep_reduced_dims),
+    Rewrite(_multiply_in_batches),
+    Rewrite(_stay_four_dimensional, where=lambda use: use.outputs[0].rank == 3),
+    Rewrite(_list_pixels, where=lambda use: use.outputs[0].rank == 4),
+    Rewrite(_scale_before_views),
+    Rewrite(_flag_transposes),
+    Rewrite(pad_split_heads),
+    Rewrite(pad_merged_heads),
+    Rewrite(pad_joined_channels),
+)

@@ -8,8 +8,9 @@ from mspy.ascend.cleaning import cleaned
 from mspy.ascend.flow.regions import Bodies, Branching, Looping
 from mspy.ascend.graph import DeviceGraph, DeviceValue, model_type
 from mspy.ascend.host import Declined
+from mspy.ascend.lowering._walk import is_plannable
 from mspy.ascend.lowering.builder import Emitter
-from mspy.ascend.lowering.dispatch import is_plannable, lowers
+from mspy.ascend.lowering.dispatch import lowers
 from mspy.ascend.lowering.driver import lower
 from mspy.ir import Graph, TensorType, Value
 from mspy.ir.dtypes import BOOL, INT64

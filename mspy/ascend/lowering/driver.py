@@ -1,17 +1,19 @@
 """Walks a typed graph of static shapes, and lowers each node by its rule."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Final
+import functools
+from collections.abc import Collection, Mapping, Sequence
+from typing import Final, cast
 
-from mspy.ascend.graph import DeviceGraph, DeviceValue, NodeSection, Notes
+from mspy.ascend.graph import DeviceGraph, Notes, nodes_of
 from mspy.ascend.host import Declined, Exchange, HostCall, HostWork
+from mspy.ascend.lowering._walk import LoweringWalk, fetch, has_buffers, is_plannable, type_of
 from mspy.ascend.lowering.builder import Emitter
-from mspy.ascend.lowering.dispatch import fetch, is_plannable, lower_node, type_of
+from mspy.ascend.lowering.dispatch import rule_of
 from mspy.ascend.lowering.overwriting import lower_overwriting, overwriting_nodes
 from mspy.ascend.patterns import FUSIONS, Fusion, fuse_patterns
 from mspy.ascend.summary import Fallback, fallbacks_of
 from mspy.ir import Graph, Node, Value
-from mspy.primitives.contrib.family import is_uncovered
+from mspy.primitives.contrib.family import Contributed, is_uncovered
 from mspy.primitives.foreign import Foreign
 from mspy.primitives.tensor.collectives import Collective
 from mspy.support.errors import UnsupportedError
@@ -48,11 +50,8 @@ def lower(
     if stray := next((value for value in graph.inputs if not _is_plannable(value)), None):
         raise UnsupportedError(f"the input `{stray.name}` is {stray.type}", hint=_STATIC_HINT)
     graph, fused = fuse_patterns(graph, fusions)
-    lowered = DeviceGraph(graph.name)
-    lowering = _Lowering(lowered, overwriting_nodes(graph, feeds or {}), fusions)
-    lowered.inputs = [fetch(lowering.tensors, value) for value in graph.inputs]
-    for node in graph.nodes:
-        lowering.add(node)
+    lowering = _Lowering(graph, feeds or {}, fusions)
+    lowered = lowering.graph
     for value in graph.outputs:
         if not _is_plannable(value):
             lowering.refuse_source_of(value)
@@ -76,47 +75,34 @@ def _is_plannable(value: Value) -> bool:
     return is_plannable(value.type)
 
 
-class _Lowering:
-    def __init__(
-        self, graph: DeviceGraph, overwriting: set[Node], fusions: Collection[Fusion]
-    ) -> None:
-        self.graph, self.overwriting, self.fusions = graph, overwriting, fusions
-        self.fused: set[Fusion] = set()
-        self.tensors: dict[Value, DeviceValue] = {}
-        self.sections: list[NodeSection] = []
+class _Lowering(LoweringWalk):
+    def __init__(self, model: Graph, feeds: Mapping[int, int], fusions: Collection[Fusion]) -> None:
+        super().__init__(DeviceGraph(model.name), fusions)
+        self.model, self.overwriting = model, overwriting_nodes(model, feeds)
         self.refused: dict[Node, Fallback] = {}
-        self.order: dict[Node, int] = {}
+        self.graph.inputs = [fetch(self.tensors, value) for value in model.inputs]
+        rules = {op: rule_of(type(op)) for op in model.operators}
+        odd = nodes_of(cast(DeviceGraph, model), Contributed | Foreign | Collective)
+        self.walk(model, rules, {*self.overwriting, *odd})
 
-    def add(self, node: Node) -> None:
-        self.order[node] = len(self.order)
+    @functools.cached_property
+    def order(self) -> dict[Node, int]:
+        return {node: position for position, node in enumerate(self.model.nodes)}
+
+    def add_special(self, node: Node) -> None:
         read, inputs = [y for y in node.outputs if y.use_count], list(filter(None, node.inputs))
         if unknown := unknown_operator(node):
             self.refused[node] = unknown
         elif isinstance(node.op, Collective) and all(map(_is_plannable, node.outputs)):
             work = HostWork([node], {x: x.tensor for x in inputs}, [node.output])
             self.call([node], Exchange(hosted=work), inputs, [node.output])
-        elif not all(map(_is_plannable, read + inputs)):
+        elif not has_buffers(node):
             if node.op.effectful or any(map(_is_plannable, read)):
                 self.add_to_host(node, Declined("it works on values of no fixed size"))
+        elif node in self.overwriting:
+            self.add(node, functools.partial(lower_overwriting, self.tensors))
         else:
-            b = Emitter(self.graph, node, self.fusions)
-            rule = lower_overwriting if node in self.overwriting else lower_node
-            try:
-                self.close(b, inputs, rule(b, node, self.tensors))
-            except Declined as declined:
-                for each in reversed(b.added):
-                    self.graph.remove(each)
-                self.add_to_host(node, declined)
-
-    def close(self, b: Emitter, inputs: Iterable[Value], results: dict[Value, DeviceValue]) -> None:
-        for value, y in results.items():
-            if y.producer in b.added:
-                y.name, y.source = value.name or y.name, value.name
-        self.tensors |= results
-        self.fused |= b.fused
-        if b.added:
-            read = {x: self.tensors[x] for x in inputs}
-            self.sections.append(NodeSection(b.node, read, results, b.added, b.wide, {}))
+            self.add(node, rule_of(type(node.op)))
 
     def call(
         self, nodes: list[Node], op: HostCall, inputs: list[Value], outputs: list[Value]
@@ -124,7 +110,7 @@ class _Lowering:
         b = Emitter(self.graph, nodes[-1])
         results = b.add(op, [fetch(self.tensors, x) for x in inputs], list(map(type_of, outputs)))
         b.added[0].origins = tuple(origin for node in nodes for origin in node.origins)
-        self.close(b, inputs, dict(zip(outputs, results, strict=True)))
+        self.close(b, dict(zip(outputs, results, strict=True)))
 
     def add_to_host(self, last: Node, why: Declined) -> None:
         """One step for the node, and for all that it needs which no buffer can hold."""

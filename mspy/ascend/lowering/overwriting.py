@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from mspy.ascend.flow.updates import Update
 from mspy.ascend.graph import DeviceValue
+from mspy.ascend.lowering._walk import fetch
 from mspy.ascend.lowering.builder import Emitter
-from mspy.ascend.lowering.dispatch import fetch
-from mspy.ir import Graph, Node, Value
+from mspy.ir import Graph, Node, Operator, Value
 from mspy.ir.dtypes import INT32, INT64
 from mspy.primitives.tensor.indexing import TensorScatterElements, TensorScatterUpdate
 from mspy.primitives.tensor.shape import BroadcastTo
@@ -31,10 +31,15 @@ def _overwrites(node: Node) -> bool:
 
 
 def lower_overwriting(
-    b: Emitter, node: Node, tensors: dict[Value, DeviceValue]
-) -> dict[Value, DeviceValue]:
-    x, indices, updates = (fetch(tensors, value) for value in filter(None, node.inputs))
-    axis = node.op.axis % x.rank if isinstance(node.op, TensorScatterElements) else None
+    tensors: dict[Value, DeviceValue],
+    b: Emitter,
+    op: Operator,
+    x: DeviceValue,
+    indices: DeviceValue,
+    updates: DeviceValue,
+) -> DeviceValue:
+    """A rule, once it is given the tensors."""
+    node, axis = b.node, op.axis % x.rank if isinstance(op, TensorScatterElements) else None
     spread = node.inputs[1] and node.inputs[1].producer
     if axis is not None and spread and isinstance(spread.op, BroadcastTo) and spread.inputs[0]:
         compact = fetch(tensors, spread.inputs[0])
@@ -42,4 +47,4 @@ def lower_overwriting(
     if indices.dtype not in (INT32, INT64):
         indices = b.cast(indices, INT64)
     update = Update(axis=axis, rounds=bool(node.origins))
-    return {node.output: b.emit(update, [x, indices, updates], x.shape)}
+    return b.emit(update, [x, indices, updates], x.shape)

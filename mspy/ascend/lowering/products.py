@@ -1,5 +1,6 @@
 """What the cube computes: matrix products and convolutions."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +18,8 @@ from mspy.kernels.storage import Ints
 from mspy.primitives.math import products
 from mspy.primitives.nn import convolution
 from mspy.primitives.nn.windows import Slide
+
+_broadcast = functools.lru_cache(maxsize=1024)(np.broadcast_shapes)
 
 
 @lowers(products.MatMul)
@@ -36,7 +39,7 @@ def product(
         x, flip_x = b.reshape(x, (1, x.size)), False
     if y.rank == 1:
         y, flip_y = b.reshape(y, (y.size, 1)), False
-    batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
+    batch = _broadcast(x.shape[:-2], y.shape[:-2])
     shape = (*batch, x.shape[-1 if flip_x else -2], y.shape[-2 if flip_y else -1])
     kind = k.BatchMatMul if batch else k.MatMul
     return b.emit(kind(transpose_x1=flip_x, transpose_x2=flip_y), [x, y], shape, dtype=dtype)

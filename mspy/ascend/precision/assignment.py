@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TypeAlias, cast
+from typing import TypeAlias
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from mspy.ascend.graph import (
     use_of,
 )
 from mspy.ascend.host import Declined, Exchange, HostCall, HostWork
+from mspy.ascend.precision._copying import SectionCopier
 from mspy.ascend.precision.naming import ascend_types, typed_name
 from mspy.ascend.precision.policy import ORIGIN, Policy, custom_row
 from mspy.ascend.target import Target
@@ -77,11 +78,6 @@ def _assigned(use: Use, policy: Policy, wide: bool, *given: DeviceType) -> Use:
     return op.at(inputs, outputs, use.constant)
 
 
-class _Twins(dict[DeviceValue, DeviceValue]):
-    def __missing__(self, x: DeviceValue) -> DeviceValue:
-        return self.setdefault(x, cast(DeviceValue, x.clone()))
-
-
 # Gives the use of an If or a Loop whose inputs arrive in these types.
 RegionStager: TypeAlias = Callable[[DeviceNode, list[DeviceType], Target], Use]
 
@@ -94,35 +90,13 @@ def assign_precision(
     The target's entries are all names of nodes. `arriving` has the dtypes of the inputs, where they
     are not the model's.
     """
-    graph, twins = DeviceGraph(lowered.name, source=Notes(lowered.source.returns)), _Twins()
-    graph.inputs = [twins[x] for x in lowered.inputs]
+    graph = DeviceGraph(lowered.name, source=Notes(lowered.source.returns))
+    copier = _Assigner(graph, target, staged)
+    graph.inputs = list(map(copier.twin, lowered.inputs))
     for x, dtype in zip(graph.inputs, arriving, strict=False):
         x.type = x.type.with_dtype(dtype)
-    names, general = set(target.keep_dtype), target._replace(keep_dtype=(), customize_dtypes=())
-    lines = {line.name: line for line in target.customize_dtypes}
-    policy_of: Callable[..., Policy] = functools.cache(functools.partial(_policy, general))
-    for section in lowered.source.sections:
-        node = section.node
-        types, kept = ascend_types(node), node.name in names or not names.isdisjoint(node.origins)
-        if any(isinstance(each.op, Update) for each in section.nodes):
-            types = (k.TensorMove.cann,)  # Rows are copied into a state, whatever the operator.
-        line = lines.get(typed_name(node)) if lines else None
-        custom = line and custom_row(node, types, line)
-        policy = policy_of(types, data_dtype(node, types), kept, custom)
-        copier = _Copier(graph, twins, section, policy)
-        if policy.obstacle and _is_moved_by(section, policy.obstacle):
-            copier.hand_to_host(policy.obstacle)
-            continue
-        try:
-            for each in section.nodes:
-                if isinstance(each.op, RegionOp):  # To keep it is to keep all that it holds.
-                    inner = target._replace(mode=ORIGIN) if kept else target
-                    copier.add(each, staged(each, [twins[x].type for x in each.inputs], inner))
-                else:
-                    copier.copy(each)
-        except Declined as why:
-            copier.hand_to_host(why)
-    graph.set_outputs([twins[y] for y in lowered.outputs], lowered.output_names)
+    copier.walk(lowered.source.sections)
+    graph.set_outputs(map(copier.twin, lowered.outputs), lowered.output_names)
     return graph
 
 
@@ -142,16 +116,38 @@ def _unclipped(x: DeviceValue, read: DeviceType) -> DeviceValue:
     return device_value(x.name, x.type.with_dtype(FLOAT16), half) if np.isinf(half).any() else x
 
 
-class _Copier:
-    """Copies the kernels of one node of the model."""
-
-    def __init__(self, graph: DeviceGraph, twins: _Twins, section: NodeSection, policy: Policy):
-        self.graph, self.twins, self.section, self.policy = graph, twins, section, policy
-        self.added: list[DeviceNode] = []
+class _Assigner(SectionCopier):
+    def __init__(self, graph: DeviceGraph, target: Target, staged: RegionStager) -> None:
+        self.target, self.staged = target, staged
+        self.general = target._replace(keep_dtype=(), customize_dtypes=())
+        self.lines = {line.name: line for line in target.customize_dtypes}
+        particular = bool(self.lines) or not target.is_weight_clip
+        super().__init__(graph, set(target.keep_dtype), _assigned, particular)
         self.inside: dict[DeviceValue, DeviceValue] = {}  # Each as a composite kernel sees it.
+        self.added: list[DeviceNode] = []  # For the section in hand.
+
+    def policy_of(self, section: NodeSection, kept: bool) -> Policy:
+        node, types = section.node, ascend_types(section.node)
+        if any(isinstance(each.op, Update) for each in section.nodes):
+            types = (k.TensorMove.cann,)  # Rows are copied into a state, whatever the operator.
+        line = self.lines.get(typed_name(node)) if self.lines else None
+        custom = line and custom_row(node, types, line)
+        return _policy(self.general, types, data_dtype(node, types), kept, custom)
+
+    def copy_section(self, section: NodeSection, policy: Policy) -> None:
+        self.section, self.policy, self.inside, self.added = section, policy, {}, []
+        if policy.obstacle and _is_moved_by(section, policy.obstacle):
+            self.hand_to_host(section, policy.obstacle)
+            return
+        for each in section.nodes:
+            if isinstance(each.op, RegionOp):  # To keep it is to keep all that it holds.
+                inner = self.target._replace(mode=ORIGIN) if policy.kept else self.target
+                self.add(each, self.staged(each, [self.twin(x).type for x in each.inputs], inner))
+            else:
+                self.copy(each)
 
     def copy(self, node: DeviceNode) -> None:
-        inputs = [self.twins[x] for x in node.inputs]
+        inputs = list(map(self.twin, node.inputs))
         if isinstance(node.op, PortRounding):
             y = self.twins[node.output] = self.at_port(inputs[0])
             if node.output.source is not None and y.producer in self.added:
@@ -172,7 +168,7 @@ class _Copier:
             self.inside.update((y, y) for y in twin.outputs)
 
     def add(self, node: DeviceNode, use: Use, inputs: Sequence[DeviceValue] = ()) -> DeviceNode:
-        inputs = inputs or [self.twins[x] for x in node.inputs]
+        inputs = inputs or list(map(self.twin, node.inputs))
         if not self.policy.target.is_weight_clip:
             inputs = list(map(_unclipped, inputs, use.inputs))
         twin = add_node(self.graph, use, inputs, node.name, node.origins, node.outputs)
@@ -200,17 +196,17 @@ class _Copier:
 
     def exchange(self, node: DeviceNode, inputs: list[DeviceValue]) -> Use:
         collective = self.section.node
-        kinds = {value: self.twins[x].type for value, x in self.section.inputs.items()}
+        kinds = {value: self.twin(x).type for value, x in self.section.inputs.items()}
         op = Exchange(hosted=HostWork([collective], kinds, [collective.output]))
         return use_of(op, inputs, [node.output.type.with_dtype(inputs[0].dtype)])
 
-    def hand_to_host(self, why: Declined) -> None:
+    def hand_to_host(self, section: NodeSection, why: Declined) -> None:
         """What was copied so far is left for dead."""
-        node, read, results, own, _, hosted = self.section
+        node, read, results, own = section.node, section.inputs, section.results, section.nodes
         work = HostWork([node], {x: x.tensor for x in read}, list(results), why)
         work.flops = sum(each.op.flops(each.source) for each in own)
-        op = hosted.setdefault(why.reason, HostCall(hosted=work))
-        inputs = [self.twins[x] for x in read.values()]
+        op = section.hosted_as(why.reason, HostCall(hosted=work))
+        inputs = list(map(self.twin, read.values()))
         kinds = [model_type(y.tensor.static_shape, y.dtype) for y in results]
         use = use_of(op, inputs, kinds, [x.dtype for x in read])
         call = add_node(self.graph, use, inputs, node.name, node.origins, list(results.values()))

@@ -4,13 +4,15 @@ On the device that depends on ATC's layouts and fused groups. Here it is settled
 are chosen, from where ATC would put them, so that `layout` and `fuse` never change a bit.
 """
 
+import functools
 from typing import Final
 
 from mspy import kernels as k
-from mspy.ascend.graph import DeviceGraph, DeviceNode, DeviceValue
+from mspy.ascend.graph import DeviceGraph, DeviceNode, DeviceValue, nodes_of, uses_in
 from mspy.ascend.target import Target
 from mspy.ascend.views import Rearrange
 from mspy.emulator.methods import Situation, method_for, runs_along_whole_tiles
+from mspy.kernels.use import Use
 
 _TYPES: Final[dict[type, tuple[str, tuple[str, ...]]]] = {  # In kernel JSON, and in ATC's options.
     k.LayerNorm: ("LayerNorm", ("LayerNorm", "LayerNormV3")),
@@ -23,6 +25,7 @@ _TYPES: Final[dict[type, tuple[str, tuple[str, ...]]]] = {  # In kernel JSON, an
     k.GeLU: ("Gelu", ("Gelu",)),
     k.Sigmoid: ("Sigmoid", ("Sigmoid",)),
 }
+HAVE_METHODS: Final = frozenset(_TYPES)
 
 
 def method_key(node: DeviceNode) -> tuple[object, ...]:
@@ -32,31 +35,39 @@ def method_key(node: DeviceNode) -> tuple[object, ...]:
 
 def choose_methods(graph: DeviceGraph, target: Target) -> DeviceGraph:
     modes, chip = dict(target.impl_modes), target.chip
-    tiled: set[DeviceValue] = set()  # What a product leaves in FRACTAL_NZ.
-    for node in graph.nodes:
-        op = node.op
-        if isinstance(op, k.ProductKernel):
-            if chip.family != "910B":  # Its products take plain operands.
-                tiled.add(node.output)
-        elif _keeps_tiles(node) and not tiled.isdisjoint(node.inputs):
-            tiled.add(node.output)
-        if type(op) in _TYPES:
+    # The 910B's products take plain operands.
+    asks = chip.family != "910B" and any(type(op) is k.Softmax for op in graph.operators)
+    tiled = _left_in_tiles(graph) if asks else set()
+    method_of = functools.cache(
+        lambda kernel, dtype, *rest: method_for(Situation(kernel, dtype, chip, *rest))
+    )
+    for node in nodes_of(graph, tuple(_TYPES)):
+        if type(op := node.op) in _TYPES:
             x, (kernel, names) = node.inputs[0], _TYPES[type(op)]
-            situation = Situation(
+            asked = [modes[name] for name in (*node.origins, *names, "*") if name in modes]
+            graph.source.methods[method_key(node)] = method_of(
                 kernel,
                 node.source.inputs[0].dtype,
-                chip,
-                next((modes[name] for name in (*node.origins, *names, "*") if name in modes), ""),
+                asked[0] if asked else "",
                 isinstance(op, k.Softmax)
                 and x in tiled
                 and runs_along_whole_tiles(x.shape, op.axis),
                 x.producer is not None and x.producer.op.fusion == "cube",
             )
-            graph.source.methods[method_key(node)] = method_for(situation)
     return graph
 
 
-def _keeps_tiles(node: DeviceNode) -> bool:
-    if isinstance(node.op, Rearrange):
-        return node.op.order.is_reshape and node.inputs[0].shape[-2:] == node.output.shape[-2:]
-    return bool(node.op.fusion == "pointwise")
+def _left_in_tiles(graph: DeviceGraph) -> set[DeviceValue]:
+    """What products leave in FRACTAL_NZ."""
+    tiled = {node.output for node in nodes_of(graph, k.ProductKernel)}
+    keeping = set(filter(_keeps_tiles, uses_in(graph)))
+    for node in graph.nodes:
+        if node.source in keeping and not tiled.isdisjoint(node.inputs):
+            tiled.add(node.output)
+    return tiled
+
+
+def _keeps_tiles(use: Use) -> bool:
+    if isinstance(use.op, Rearrange):
+        return use.op.order.is_reshape and use.inputs[0].shape[-2:] == use.outputs[0].shape[-2:]
+    return use.op.fusion == "pointwise"

@@ -54,7 +54,7 @@ def operands(Node node not None):
 
 def sole_producer(Value value not None, kinds):
     node = value.producer
-    alone = node is not None and len(value._uses) == 1
+    alone = node is not None and value.use_count == 1
     return node if alone and isinstance(node.op, kinds) else None
 
 
@@ -69,7 +69,7 @@ def region_above(Node last not None, kinds, Py_ssize_t most):
             if value is None or node.inputs.index(value) < position:
                 continue
             count = readers[value] = readers.get(value, 0) + 1
-            if count < len(value._uses) or value.producer is None or len(region) == most:
+            if count < value.use_count or value.producer is None or len(region) == most:
                 continue
             if isinstance(value.producer.op, kinds) and shape_of(value) == shape:
                 region.append(value.producer)
@@ -78,7 +78,7 @@ def region_above(Node last not None, kinds, Py_ssize_t most):
 
 
 def only_first_output_used(Node node not None):
-    return not any([(<Value>value)._uses for value in node.outputs[1:]])
+    return not any([(<Value>value).use_count for value in node.outputs[1:]])
 
 
 cpdef object fill_of(Value value):
