@@ -47,13 +47,29 @@ MS_INLINE bool transpose_block(int64_t item, block b) {
     return true;
 }
 
+MS_INLINE void copy_evenly(int64_t item, char *to, const char *from, place stride, int64_t count) {
+#pragma GCC unroll 4
+    for (; count; count--, to += stride.to, from += stride.from) memcpy(to, from, (size_t)item);
+}
+
 MS_INLINE void copy_block(int64_t item, block b) {
+    if (b.columns == 1 && !b.column_table && !b.row_table) {
+        const place row = place_of(NULL, b.row_stride, b.first_row);
+        copy_evenly(item, b.to + row.to, b.from + row.from, b.row_stride, b.end_row - b.first_row);
+        return;
+    }
     for (int64_t strip = 0; strip < b.columns; strip += STRIP) {
         const int64_t end = ms_min(strip + STRIP, b.columns);
         for (int64_t r = b.first_row; r < b.end_row; r++) {
             const place row = place_of(b.row_table, b.row_stride, r);
+            if (!b.column_table) {
+                const place at = place_of(NULL, b.column_stride, strip);
+                copy_evenly(item, b.to + (row.to + at.to), b.from + (row.from + at.from),
+                            b.column_stride, end - strip);
+                continue;
+            }
             for (int64_t c = strip; c < end; c++) {
-                const place at = place_of(b.column_table, b.column_stride, c);
+                const place at = b.column_table[c];
                 memcpy(b.to + (row.to + at.to), b.from + (row.from + at.from), (size_t)item);
             }
         }

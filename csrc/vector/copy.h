@@ -38,4 +38,8 @@ MS_EXPORT typedef struct {
     int64_t nests[]; /* as bytes from the start of the parameters */
 } copy;
 
+MS_EXPORT typedef struct {
+    int64_t channels, pixels, lanes;
+} ms_interleaving;
+
 #endif

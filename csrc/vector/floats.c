@@ -1,7 +1,7 @@
-/* The tile instructions that work on whole vectors of floats. None of them rounds to a dtype. */
+/* The tile instructions that work on whole vectors of floats. */
 #include "simd/functions.h"
 #include "vector/estimates.h"
-#include "vector/instruction.h"
+#include "vector/rounding.h"
 
 MS_INLINE ms_part truth(ms_mask holds) { return part_keep(holds, part_splat(1.0f)); }
 
@@ -17,23 +17,39 @@ MS_INLINE ms_part quantise(ms_part x, ms_part scale, ms_part offset) {
     return part_keep(y == y, clamped + 0x1.8p23f - 0x1.8p23f);
 }
 
-#define CASE(opcode, step, expression)                                     \
-    case opcode:                                                           \
-        for (size_t i = 0; i < n; i += step) {                             \
-            _Pragma("GCC unroll 4") for (size_t j = i; j < i + step; j += MS_PART_LANES) { \
-                ms_part a = part_load(first + j);                          \
-                part_store(y + j, expression);                             \
-            }                                                              \
-        }                                                                  \
-        break;
-#define B part_load(second + j)
-#define C part_load(third + j)
+#define EACH_PART(unrolling, expression)                                            \
+    for (float *const end = y + n; y < end; y += MS_LANES, first.at += first.step, \
+                      second.at += second.step, third.at += third.step) {           \
+        _Pragma(unrolling) for (int j = 0; j < MS_LANES; j += MS_PART_LANES) {      \
+            const ms_part a = part_load(first.at + j);                              \
+            part_store(y + j, expression);                                          \
+        }                                                                           \
+    }
+#define B part_load(second.at + j)
+#define C part_load(third.at + j)
 /* Only short bodies gain from being unrolled. */
-#define SHORT(opcode, expression) CASE(opcode, MS_LANES, expression)
-#define LONG(opcode, expression) CASE(opcode, MS_PART_LANES, expression)
+#define SHORT(opcode, expression) case opcode: EACH_PART("GCC unroll 4", expression) break;
+#define LONG(opcode, expression) case opcode: EACH_PART("GCC unroll 1", expression) break;
 
-void MS_NAME(ms_apply_float)(int opcode, size_t n, float *y, const float *first,
-                             const float *second, const float *third) {
+MS_INLINE void apply_and_round(ms_narrowing how, int opcode, size_t n, float *y,
+                               const ms_argument args[3]) {
+    ms_argument first = args[0], second = args[1], third = args[2];
+    switch (opcode) {
+        SHORT(MS_ADD, part_round(a + B, how))
+        SHORT(MS_SUB, part_round(a - B, how))
+        SHORT(MS_MUL, part_round(a * B, how))
+        SHORT(MS_DIV, part_round(a / B, how))
+        SHORT(MS_FMA, part_round(part_fma(a, B, C), how))
+    }
+}
+
+void MS_NAME(ms_apply_float)(int opcode, const ms_narrowing *rounding, size_t n, float *y,
+                             const ms_argument args[3]) {
+    if (rounding->mode != MS_AS_IS) {
+        MS_FOR_MODE(apply_and_round, MS_FLOAT16, *rounding, opcode, n, y, args)
+        return;
+    }
+    ms_argument first = args[0], second = args[1], third = args[2];
     switch (opcode) {
         SHORT(MS_COPY, a)
         SHORT(MS_ADD, a + B)

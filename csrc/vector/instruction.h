@@ -7,7 +7,7 @@
 MS_EXPORT typedef enum {
     MS_INPUT = -1, /* no instruction: what the caller hands in */
     /* Memory and rounding: tile.c. */
-    MS_LOAD, MS_STORE, MS_FILL, MS_MASK, MS_ROUND, MS_COUNT, MS_LOOKUP,
+    MS_LOAD, MS_STORE, MS_FILL, MS_MASK, MS_ROUND, MS_COUNT, MS_LOOKUP, MS_STORE_LOOKUP,
     /* Whole vectors of floats: floats.c. Comparisons give 1 or 0. */
     MS_COPY, MS_ADD, MS_SUB, MS_MUL, MS_DIV, MS_MAX, MS_MIN, MS_FMA, MS_SELECT,
     MS_EQUAL, MS_NOT_EQUAL, MS_LESS, MS_LESS_EQUAL,
@@ -44,8 +44,9 @@ MS_EXPORT enum { MS_TILE_BYTES = 32768 };
 
 MS_EXPORT typedef struct {
     int32_t opcode, result, a, b, c;
-    int32_t type, mode;
-    int32_t stream; /* bytes from the start of the program */
+    int32_t type, mode; /* with a mode, MS_ADD to MS_DIV and MS_FMA round to float16 */
+    int32_t stream;     /* bytes from the start of the program */
+    int32_t brief;      /* a fill or a load whose vectors are all alike may write just one */
     double real;     /* what a fill or mask of floats writes; a ceiling */
     int64_t integer; /* the same for integers; a count's node; a lookup's operand */
 } ms_instruction;
@@ -58,17 +59,25 @@ MS_EXPORT typedef struct ms_tile_program {
     ms_instruction code[];
 } ms_tile_program;
 
+/* A register, with the floats from one vector to the next: 0 if it was written briefly. */
+typedef struct {
+    const float *at;
+    size_t step;
+} ms_argument;
+
 /* Each applies one instruction of its family to `n` lanes. The result may be an argument too. */
-void MS_NAME(ms_apply_float)(int opcode, size_t n, float *y, const float *a, const float *b,
-                             const float *c);
+void MS_NAME(ms_apply_float)(int opcode, const ms_narrowing *rounding, size_t n, float *y,
+                             const ms_argument args[3]);
 void MS_NAME(ms_apply_special)(int opcode, size_t n, float *y, const float *a, const float *b);
 void MS_NAME(ms_apply_integer)(int opcode, int type, size_t n, void *y, const void *a,
                                const void *b, const void *c);
 
-/* Move `count` vectors between a register and a tensor. Lanes that it lacks load as zero. */
-void MS_NAME(ms_load_tile)(const ms_stream *stream, int type, const char *tensor, size_t first,
-                           size_t count, bool looks_ahead, char *tile);
-void MS_NAME(ms_store_tile)(const ms_stream *stream, ms_narrowing how, char *tensor, size_t first,
-                            size_t count, bool looks_ahead, const char *tile);
+/* Move `count` vectors between a register and a tensor. Lanes that it lacks load as zero.
+ * A load gives whether it was brief. A float16 store may go through a `table` of all float16s. */
+bool MS_NAME(ms_load_tile)(const ms_stream *stream, int type, const char *tensor, size_t first,
+                           size_t count, bool looks_ahead, bool brief, char *tile);
+void MS_NAME(ms_store_tile)(const ms_stream *stream, ms_narrowing how, const uint16_t *table,
+                            char *tensor, size_t first, size_t count, bool looks_ahead,
+                            const char *tile);
 
 #endif

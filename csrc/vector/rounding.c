@@ -2,20 +2,14 @@
 
 #include <math.h>
 
-MS_INLINE ms_part round_part(ms_part x, ms_narrowing how) {
-    x = part_settle(x, how);
-    if (how.type == MS_FLOAT16) return part_round_f16(x);
-    return how.type == MS_BFLOAT16 ? part_round_bf16(x) : x;
-}
-
 MS_INLINE void round_lanes(ms_narrowing how, size_t n, float *y, const float *x) {
     size_t i = 0;
     for (; i + MS_LANES <= n; i += MS_LANES) {
         ms_vec v = ms_load(x + i);
-        MS_EACH_PART(p) v.part[p] = round_part(v.part[p], how);
+        MS_EACH_PART(p) v.part[p] = part_round(v.part[p], how);
         ms_store(y + i, v);
     }
-    for (; i < n; i++) y[i] = round_part(part_splat(x[i]), how)[0];
+    for (; i < n; i++) y[i] = part_round(part_splat(x[i]), how)[0];
 }
 
 void MS_NAME(ms_round)(ms_narrowing how, size_t n, float *y, const float *x) {

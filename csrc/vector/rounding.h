@@ -20,6 +20,25 @@ MS_INLINE ms_part part_settle(ms_part x, ms_narrowing how) {
     }
 }
 
+MS_INLINE ms_part part_round(ms_part x, ms_narrowing how) {
+    x = part_settle(x, how);
+    if (how.type == MS_FLOAT16) return part_round_f16(x);
+    return how.type == MS_BFLOAT16 ? part_round_bf16(x) : x;
+}
+
+/* Replaces each float16 of a part by the one that `table` has for its bits. Inserting into a
+ * register beats both a gather instruction and going by memory. */
+MS_INLINE ms_halves part_look_up(const uint16_t *table, const void *halves) {
+    ms_halves found = {0};
+#pragma GCC unroll 8
+    for (int lane = 0; lane < MS_PART_LANES; lane += 2) {
+        uint32_t pair;
+        memcpy(&pair, (const uint16_t *)halves + lane, sizeof pair);
+        found[lane] = table[pair & 0xFFFF], found[lane + 1] = table[pair >> 16];
+    }
+    return found;
+}
+
 /* Calls function(how, ...) with constants for the type and mode, so that each has its own loop. */
 #define MS_WITH_MODE(function, type, mode, how, ...) \
     case mode: function((ms_narrowing){type, mode, (how).ceiling}, __VA_ARGS__); break;

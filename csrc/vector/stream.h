@@ -11,6 +11,7 @@ MS_EXPORT enum { MS_MAX_AXES = 40 };
 MS_EXPORT typedef enum {
     MS_BOOL, MS_INT8, MS_UINT8, MS_INT16, MS_UINT16, MS_INT32, MS_UINT32, MS_INT64,
     MS_FLOAT16, MS_BFLOAT16, MS_FLOAT32,
+    MS_INT8_AS_FLOAT, MS_UINT8_AS_FLOAT, /* a store truncates and saturates, and NaN gives 0 */
 } ms_type;
 
 /* Registers hold these types as int64, and all others, bool too, as float. */
@@ -18,7 +19,8 @@ static inline bool ms_is_integer(int64_t type) { return type >= MS_INT8 && type 
 
 MS_INLINE int64_t ms_size_of(int type) {
     switch (type) {
-    case MS_BOOL: case MS_INT8: case MS_UINT8: return 1;
+    case MS_BOOL: case MS_INT8: case MS_UINT8: case MS_INT8_AS_FLOAT: case MS_UINT8_AS_FLOAT:
+        return 1;
     case MS_INT16: case MS_UINT16: case MS_FLOAT16: case MS_BFLOAT16: return 2;
     case MS_INT64: return 8;
     default: return 4;

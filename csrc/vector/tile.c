@@ -70,10 +70,7 @@ static void look_up(const uint16_t *table, ms_narrowing how, size_t n, float *y,
         size_t batch = n - done < BATCH ? n - done : BATCH;
         MS_FOR_MODE(to_halves, MS_FLOAT16, how, batch, halves, x + done)
         for (size_t i = 0; i < batch; i += MS_PART_LANES) {
-            /* Inserting into a register beats both a gather instruction and going by memory. */
-            ms_halves found = {0};
-#pragma GCC unroll 16
-            for (int lane = 0; lane < MS_PART_LANES; lane++) found[lane] = table[halves[i + lane]];
+            const ms_halves found = part_look_up(table, halves + i);
             part_store(y + done + i, part_load_f16(&found));
         }
     }
@@ -82,6 +79,8 @@ static void look_up(const uint16_t *table, ms_narrowing how, size_t n, float *y,
 void MS_NAME(ms_tile_run)(const ms_tile_program *program, void *const *operands, ms_counts *counts,
                           size_t first, size_t count, const void *in, void *out) {
     _Alignas(64) char tiles[MS_TILE_BYTES];
+    uint8_t steps[MS_FIRST_TILE + MS_TILE_BYTES / sizeof(ms_vec)];
+    steps[MS_REGISTER_IN] = MS_LANES;
     const size_t tile = (size_t)program->tile, tile_bytes = tile * (size_t)program->register_bytes;
     for (size_t done = 0; done < count; done += tile) {
         const size_t at = first + done, vectors = count - done < tile ? count - done : tile;
@@ -96,16 +95,23 @@ void MS_NAME(ms_tile_run)(const ms_tile_program *program, void *const *operands,
         for (const ms_instruction *op = program->code; op < program->code + program->length; op++) {
             void *y = REGISTER(op->result), *a = REGISTER(op->a);
             const ms_stream *stream = (const ms_stream *)((const char *)program + op->stream);
+            bool brief = op->brief;
             switch (op->opcode) {
             case MS_LOAD:
-                MS_NAME(ms_load_tile)(stream, op->type, operands[stream->operand], at, vectors,
-                                      program->looks_ahead, y);
+                brief = MS_NAME(ms_load_tile)(stream, op->type, operands[stream->operand], at,
+                                              vectors, program->looks_ahead, brief, y);
                 break;
             case MS_STORE:
-                MS_NAME(ms_store_tile)(stream, narrowing_of(op), operands[stream->operand], at,
-                                       vectors, program->looks_ahead, a);
+            case MS_STORE_LOOKUP:
+                MS_NAME(ms_store_tile)(stream, narrowing_of(op),
+                                       op->opcode == MS_STORE ? NULL : operands[op->integer],
+                                       operands[stream->operand], at, vectors,
+                                       program->looks_ahead, a);
                 break;
-            case MS_FILL: fill(op, y, 0, n); break;
+            case MS_FILL:
+                if (brief) ms_store(y, ms_splat((float)op->real));
+                else fill(op, y, 0, n);
+                break;
             case MS_MASK: mask(op, stream, at, vectors, y); break;
             case MS_ROUND: MS_NAME(ms_round)(narrowing_of(op), n, y, a); break;
             case MS_COUNT:
@@ -115,7 +121,10 @@ void MS_NAME(ms_tile_run)(const ms_tile_program *program, void *const *operands,
             default: {
                 void *b = REGISTER(op->b), *c = REGISTER(op->c);
                 if (op->opcode < MS_POW) {
-                    MS_NAME(ms_apply_float)(op->opcode, n, y, a, b, c);
+                    const ms_narrowing rounding = narrowing_of(op);
+                    const ms_argument args[] = {
+                        {a, steps[op->a]}, {b, steps[op->b]}, {c, steps[op->c]}};
+                    MS_NAME(ms_apply_float)(op->opcode, &rounding, n, y, args);
                 } else if (op->opcode < MS_INT_COPY) {
                     MS_NAME(ms_apply_special)(op->opcode, n, y, a, b);
                 } else {
@@ -123,6 +132,7 @@ void MS_NAME(ms_tile_run)(const ms_tile_program *program, void *const *operands,
                 }
             }
             }
+            steps[op->result] = brief ? 0 : MS_LANES;
         }
     }
 }
@@ -130,7 +140,7 @@ void MS_NAME(ms_tile_run)(const ms_tile_program *program, void *const *operands,
 void MS_NAME(ms_tile_lines)(const ms_tile_program *program, void *const *operands, size_t first,
                             size_t count, ms_lines *list) {
     for (const ms_instruction *op = program->code; op < program->code + program->length; op++) {
-        if (op->opcode != MS_LOAD && op->opcode != MS_STORE) continue;
+        if (op->opcode > MS_STORE && op->opcode != MS_STORE_LOOKUP) continue;
         const ms_stream *stream = (const ms_stream *)((const char *)program + op->stream);
         if (stream->lane_stride != 1 || stream->axes[0].stride != MS_LANES) continue;
         const uintptr_t tensor = (uintptr_t)operands[stream->operand];

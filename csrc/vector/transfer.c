@@ -14,7 +14,14 @@ MS_INLINE void widen(int type, char *restrict to, const char *restrict from) {
     case MS_BFLOAT16: ms_store(to, ms_load_bf16(from)); break;
     case MS_FLOAT32: ms_store(to, ms_load(from)); break;
     case MS_BOOL:
-        for (int i = 0; i < MS_LANES; i++) ((float *)to)[i] = (float)(int32_t)(from[i] != 0);
+    case MS_INT8_AS_FLOAT:
+    case MS_UINT8_AS_FLOAT:
+        MS_EACH_PART(p) {
+            ms_mask x = (ms_mask)part_load_u8(MS_PART_AT(from, p, 1));
+            if (type == MS_BOOL) x = (x > 0) & 1;
+            if (type == MS_INT8_AS_FLOAT) x = (x ^ 128) - 128;
+            part_store(MS_PART_AT(to, p, 4), __builtin_convertvector(x, ms_part));
+        }
         break;
 #define WIDEN(name, element)                                                                 \
     case name:                                                                               \
@@ -24,12 +31,31 @@ MS_INLINE void widen(int type, char *restrict to, const char *restrict from) {
     }
 }
 
+MS_INLINE void narrow_to_bytes(float least, char *to, const char *from) {
+    ms_mask whole[MS_PARTS];
+    MS_EACH_PART(p) {
+        const ms_part x = part_load(MS_PART_AT(from, p, 4));
+        const ms_part bounded = part_min(part_max(x, part_splat(least)), part_splat(least + 255));
+        whole[p] = __builtin_convertvector(part_keep(x == x, bounded), ms_mask) & 0xFF;
+    }
+#if defined(MS_ISA_AVX2)
+    const __m256i halves = _mm256_packus_epi32((__m256i)whole[0], (__m256i)whole[1]);
+    const __m128i bytes =
+        _mm_packus_epi16(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1));
+    _mm_storeu_si128((void *)to, _mm_shuffle_epi32(bytes, _MM_SHUFFLE(3, 1, 2, 0)));
+#else
+    for (int i = 0; i < MS_LANES; i++) to[i] = (char)whole[i / MS_PART_LANES][i % MS_PART_LANES];
+#endif
+}
+
 MS_INLINE void narrow(ms_narrowing how, char *restrict to, const char *restrict from) {
     const int type = how.type;
     switch (type) {
     case MS_BOOL:
         for (int i = 0; i < MS_LANES; i++) to[i] = ((const float *)from)[i] != 0.0f;
         break;
+    case MS_INT8_AS_FLOAT: narrow_to_bytes(-128, to, from); break;
+    case MS_UINT8_AS_FLOAT: narrow_to_bytes(0, to, from); break;
 #define NARROW(name, element)                                         \
     case name:                                                        \
         for (int i = 0; i < MS_LANES; i++)                            \
@@ -114,6 +140,48 @@ MS_INLINE void load(int type, ms_cursor *cursor, const char *tensor, bool looks_
     }
 }
 
+/* Half goes through a vector register and half through integer ones, to use both sets of ports. */
+MS_INLINE void look_up_vector(const uint16_t *table, char *to, const uint16_t *halves) {
+    MS_EACH_PART(p) if (2 * p < MS_PARTS) {
+        const ms_halves found = part_look_up(table, halves + p * MS_PART_LANES);
+        memcpy(MS_PART_AT(to, p, 2), &found, sizeof found);
+    }
+#pragma GCC unroll 4
+    for (int lane = MS_PARTS > 1 ? MS_LANES / 2 : MS_LANES; lane < MS_LANES; lane += 2) {
+        uint32_t pair;
+        memcpy(&pair, halves + lane, sizeof pair);
+        pair = table[pair & 0xFFFF] | (uint32_t)table[pair >> 16] << 16;
+        __asm__("" : "+r"(pair));
+        memcpy(to + 2 * lane, &pair, sizeof pair);
+    }
+}
+
+/* Indices are written some turns before they are read, which hides the wait for them. */
+MS_INLINE void store_looked_up(ms_narrowing how, const uint16_t *table, ms_vector_run run,
+                               int64_t lane_stride, char *tensor, bool looks_ahead,
+                               const char *tile) {
+    enum { LEAD = 4, RING = 2 * LEAD };
+    const int type = MS_FLOAT16;
+    const int64_t size = 2;
+    const size_t count = (size_t)(run.groups * run.count);
+    uint16_t ring[RING][MS_LANES];
+    size_t turn = 0;
+    for (size_t i = 0; i < LEAD && i < count; i++)
+        narrow(how, (char *)ring[i], tile + i * vector_bytes(type));
+    EACH_VECTOR(char *, at) {
+        if (turn + LEAD < count)
+            narrow(how, (char *)ring[(turn + LEAD) % RING], tile + LEAD * vector_bytes(type));
+        const uint16_t *indices = ring[turn++ % RING];
+        if (run.lanes == MS_LANES && lane_stride == 1) {
+            __builtin_prefetch(next_tile(at, run, size, looks_ahead), 1);
+            look_up_vector(table, at, indices);
+        } else {
+            for (int64_t lane = 0; lane < run.lanes; lane++)
+                ((uint16_t *)at)[lane * lane_stride] = table[indices[lane]];
+        }
+    }
+}
+
 MS_INLINE void store_run(ms_narrowing how, ms_vector_run run, int64_t lane_stride, char *tensor,
                          bool looks_ahead, const char *tile) {
     const int type = how.type;
@@ -132,29 +200,40 @@ MS_INLINE void store_run(ms_narrowing how, ms_vector_run run, int64_t lane_strid
     }
 }
 
-void MS_NAME(ms_load_tile)(const ms_stream *stream, int type, const char *tensor, size_t first,
-                           size_t count, bool looks_ahead, char *tile) {
+bool MS_NAME(ms_load_tile)(const ms_stream *stream, int type, const char *tensor, size_t first,
+                           size_t count, bool looks_ahead, bool brief, char *tile) {
     ms_cursor cursor;
     ms_seek(&cursor, stream, first, count);
+    const ms_axis *inner = stream->axes;
+    brief = brief && inner->stride == 0 && ms_span(inner, cursor.index[0]) >= cursor.left;
+    if (brief) cursor.left = 1;
 #define LOAD(name, unused) case name: load(name, &cursor, tensor, looks_ahead, tile); break;
     switch (type) {
         EACH_INTEGER(LOAD) LOAD(MS_BOOL, ) LOAD(MS_FLOAT16, ) LOAD(MS_BFLOAT16, ) LOAD(MS_FLOAT32, )
+        LOAD(MS_INT8_AS_FLOAT, ) LOAD(MS_UINT8_AS_FLOAT, )
     }
+    return brief;
 }
 
-void MS_NAME(ms_store_tile)(const ms_stream *stream, ms_narrowing how, char *tensor, size_t first,
-                            size_t count, bool looks_ahead, const char *tile) {
+void MS_NAME(ms_store_tile)(const ms_stream *stream, ms_narrowing how, const uint16_t *table,
+                            char *tensor, size_t first, size_t count, bool looks_ahead,
+                            const char *tile) {
     ms_cursor cursor;
     ms_seek(&cursor, stream, first, count);
     const int64_t lane_stride = stream->lane_stride, bytes = vector_bytes(how.type);
     for (ms_vector_run run; ms_next_run(&cursor, &run); tile += run.groups * run.count * bytes) {
         if (run.lanes == 0) continue;
+        if (table) {
+            MS_FOR_MODE(store_looked_up, MS_FLOAT16, how, table, run, lane_stride, tensor,
+                        looks_ahead, tile)
+            continue;
+        }
 #define STORE(name, unused)                                                                        \
     case name:                                                                                     \
         store_run((ms_narrowing){name, MS_AS_IS, 0}, run, lane_stride, tensor, looks_ahead, tile); \
         break;
         switch (how.type) {
-            EACH_INTEGER(STORE) STORE(MS_BOOL, )
+            EACH_INTEGER(STORE) STORE(MS_BOOL, ) STORE(MS_INT8_AS_FLOAT, ) STORE(MS_UINT8_AS_FLOAT, )
         default: MS_FOR_FLOAT(store_run, how, run, lane_stride, tensor, looks_ahead, tile)
         }
     }

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Final
 
 from mspy.emulator.exports import CONSTANTS, Struct
+from mspy.emulator.vector.combining import combined
 from mspy.emulator.vector.expressions import Expression, needed_for
-from mspy.emulator.vector.opcodes import Opcode, type_code
+from mspy.emulator.vector.opcodes import Opcode, as_float_code, type_code
 from mspy.emulator.vector.params import Operands, Params
 from mspy.emulator.vector.space import LANES, Access, VectorSpace
 from mspy.emulator.vector.views import StridedView
@@ -18,8 +19,9 @@ _OUT: Final = CONSTANTS["MS_REGISTER_OUT"]
 _FIRST_TILE: Final = CONSTANTS["MS_FIRST_TILE"]
 _CACHED_BYTES: Final = 16384  # Of the first-level cache, the share that tiles should keep to.
 _LONGEST_TILE: Final = 64
-_EFFECTS: Final = frozenset({Opcode.STORE, Opcode.COUNT, Opcode.MASK})
-_ACCESS: Final[dict[Opcode, Access]] = {Opcode.LOAD: "load", Opcode.STORE: "store"}
+_STORES: Final = Opcode.STORE, Opcode.STORE_LOOKUP
+_EFFECTS: Final = frozenset({*_STORES, Opcode.COUNT, Opcode.MASK})
+_ACCESS: Final[dict[Opcode, Access]] = {Opcode.LOAD: "load", **dict.fromkeys(_STORES, "store")}
 
 
 def assemble(
@@ -36,10 +38,12 @@ def assemble(
     """
     if out is not None and out.op is Opcode.INPUT:
         out = Expression(Opcode.INT_COPY if out.integer else Opcode.COPY, out, dtype=out.dtype)
-    values = needed_for([*effects, *([] if out is None else [out])])
+    roots = combined([*effects, *([] if out is None else [out])])
+    values, out = needed_for(roots), out and roots[-1]
     # Stores wait for the last load, so that an output may take the place of an input.
-    values.sort(key=lambda value: (value.op is Opcode.STORE) + 2 * (value.op is Opcode.MASK))
-    registers = _allocate(values, out)
+    values.sort(key=lambda value: (value.op in _STORES) + 2 * (value.op is Opcode.MASK))
+    brief = _brief(values, out)
+    registers = _allocate(values, out, brief)
     code = [value for value in values if value.op is not Opcode.INPUT]
     params = Params(_PROGRAM.nbytes + _INSTRUCTION.nbytes * len(code))
     instructions = b""
@@ -57,9 +61,10 @@ def assemble(
             a=a,
             b=b,
             c=c,
-            type=type_code(value.dtype),
+            type=_type(value),
             mode=value.mode,
             stream=stream,
+            brief=value in brief,
             real=number,
             integer=0 if isinstance(number, float) else number,
         )
@@ -75,23 +80,45 @@ def views_of(roots: Sequence[Expression]) -> list[StridedView]:
     return [value.view for value in values if value.view is not None]
 
 
-def _allocate(values: Sequence[Expression], out: Expression | None) -> dict[Expression, int]:
+def _type(value: Expression) -> int:
+    if value.op in _ACCESS and value.view and value.view.dtype != value.dtype:
+        return as_float_code(value.view.dtype)
+    return type_code(value.dtype)
+
+
+def _brief(values: Sequence[Expression], out: Expression | None) -> set[Expression]:
+    """The constants and broadcasts that only instructions on whole vectors of floats read."""
+    found = {
+        value
+        for value in values
+        if value.op in (Opcode.FILL, Opcode.LOAD) and not value.integer and value is not out
+    }
+    others = (value for value in values if not Opcode.COPY <= value.op < Opcode.POW)
+    return found.difference(*(value.args for value in others))
+
+
+def _allocate(
+    values: Sequence[Expression], out: Expression | None, brief: set[Expression]
+) -> dict[Expression, int]:
     last_user = {arg: value for value in values for arg in value.args}
     registers: dict[Expression, int] = {}
     free: list[int] = []
     fresh = _FIRST_TILE
     for value in values:
-        dying = dict.fromkeys(registers[arg] for arg in value.args if last_user[arg] is value)
-        released = [register for register in dying if register >= _FIRST_TILE]
-        # Integer instructions may change the size of a lane, so they cannot work in place.
-        in_place = value.op < Opcode.INT_COPY
-        free += released if in_place else ()
+        dying = [
+            arg
+            for arg in dict.fromkeys(value.args)
+            if last_user[arg] is value and registers[arg] >= _FIRST_TILE
+        ]
+        # Integer instructions may change the size of a lane, and a brief vector is read again.
+        spared = [arg for arg in dying if value.op >= Opcode.INT_COPY or arg in brief]
+        free += [registers[arg] for arg in dying if arg not in spared]
         if value.op is Opcode.INPUT or value is out:
             registers[value] = _OUT if value is out else _IN
         elif value.op not in _EFFECTS:
             registers[value] = free.pop() if free else fresh
             fresh = max(fresh, registers[value] + 1)
-        free += () if in_place else released
+        free += [registers[arg] for arg in spared]
     return registers
 
 

@@ -18,6 +18,7 @@ from mspy.emulator.vector.nests import (
     listed,
     offsets,
 )
+from mspy.emulator.vector.pictures import interleaving, is_picture
 from mspy.emulator.vector.sweep import leader_of
 from mspy.emulator.vector.views import StridedAxis, StridedView, axis_of, has_view, view_of
 from mspy.emulator.vector.windows import image_sizes, source_positions
@@ -104,6 +105,8 @@ def _move(node: Node, copies: Copies, context: Context) -> None:
 @moves("TransData")
 def _trans_data(node: Node, copies: Copies, context: Context) -> list[Launch]:
     x, y = node.input(0), node.output()
+    if is_picture(x, y):
+        return [interleaving(x, y)]
     zero = np.zeros((), y.dtype)
     if has_view(x) and has_view(y):
         target = view_of(y)

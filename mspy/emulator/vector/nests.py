@@ -150,9 +150,9 @@ def _arranged(loops: Sequence[CopyLoop]) -> tuple[int, list[CopyLoop]]:
     item, *around = merged
     # CopyLoop 0 writes neighbours and loop 1 reads them, so together they use whole cache lines.
     around[1:] = sorted(around[1:], key=lambda loop: abs(loop.source))
-    if len(around) > 1 and around[0].size < 4 <= around[1].size:
-        around[:2] = around[1], around[0]
-    if len(around) == 1 and around[0].size * item.size > _UNIT_BYTES and item.size >= 256:
+    if long := next((i for i, loop in enumerate(around) if loop.size >= 4), 0):
+        around.insert(0, around.pop(long))
+    if len(around) == 1 and around[0].size * item.size > _UNIT_BYTES:
         around.insert(0, CopyLoop(1, 0, 0))
     return item.size, around + [CopyLoop(1, 0, 0)] * (2 - len(around))
 

@@ -27,3 +27,8 @@ def type_code(dtype: DType) -> int:
             hint="cast to float32, float16 or a signed integer",
         )
     return _VectorType[dtype.name.upper()]
+
+
+def as_float_code(dtype: DType) -> int:
+    """For bytes that registers hold as floats."""
+    return _VectorType[f"{dtype.name.upper()}_AS_FLOAT"]

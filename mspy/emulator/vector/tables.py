@@ -21,7 +21,7 @@ from mspy.ir.dtypes import FLOAT16, FLOAT32, Array
 from mspy.tbe import Tensor
 
 _HALVES: Final = 2**16
-_LOOKUP_CYCLES: Final = 30
+_LOOKUP_CYCLES: Final = 18
 _ROOTS: Final = Opcode.SQRT, Opcode.RECIPROCAL_ESTIMATE, Opcode.RSQRT_ESTIMATE
 _tables: weakref.WeakValueDictionary[tuple[str, bytes], Array] = weakref.WeakValueDictionary()
 
