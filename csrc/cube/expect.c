@@ -33,7 +33,7 @@ static void expect_results(const ms_call *call, const block *where, int64_t pane
     if (product->y.result_stride == length) length *= rows, rows = 1;
     for (int64_t i = 0; i < rows; i++)
         MS_NAME(ms_tile_lines)((const void *)(product + 1), call->operands + MS_EPILOGUE,
-                               first + i * product->y.result_stride, length, list);
+                               first + i * product->y.result_stride, length, list, list);
 }
 
 /* Lists more of the planes of A that will be staged next, after those for `panel`. */

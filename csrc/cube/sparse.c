@@ -177,15 +177,18 @@ typedef struct {
     size_t pixels, sums_stride;
     const float *packed, *bias;
     float *sums;
-    ms_lines upcoming;
+    ms_lines upcoming, written;
 } multiplication;
 
 MS_INLINE void multiply(const multiplication job, bool resumes) {
     const size_t pace = ceil_div(job.upcoming.end - job.upcoming.next, job.pixels);
-    const uintptr_t *line = job.upcoming.next;
+    const size_t claims = ceil_div(job.written.end - job.written.next, job.pixels);
+    const uintptr_t *line = job.upcoming.next, *result = job.written.next;
     const term *at = job.ends[0];
     for (size_t pixel = 0; pixel < job.pixels; pixel++) {
         for (size_t i = 0; i < pace && line < job.upcoming.end; i++) ms_fetch(*line++);
+        for (size_t i = 0; i < claims && result < job.written.end; i++)
+            __builtin_prefetch((const void *)*result++, 1, 2);
         float *const memory = job.sums + pixel * MS_LANES;
         ms_vec sums[STRIP];
         EACH_PANEL(c) sums[c] = resumes ? ms_load(memory + c * job.sums_stride) : ms_zero();
@@ -222,7 +225,7 @@ static void expect_b(const ms_call *call, const ms_product *product, int64_t pan
 
 /* Runs the epilogue on a strip's sums, or with no sums lists the lines that it will touch. */
 static void finish(const ms_call *call, const ms_sparse_state *state, int64_t panel,
-                   const float *sums, size_t stride, ms_lines *list) {
+                   const float *sums, size_t stride, ms_lines lists[2]) {
     const ms_product *product = &state->product;
     const ms_sparse *sparse = call->params;
     const ms_tile_program *program =
@@ -237,7 +240,8 @@ static void finish(const ms_call *call, const ms_sparse_state *state, int64_t pa
                 MS_NAME(ms_tile_run)(program, call->operands + MS_EPILOGUE, call->counts, first,
                                      length, sums + c * stride + i * length * MS_LANES, NULL);
             else
-                MS_NAME(ms_tile_lines)(program, call->operands + MS_EPILOGUE, first, length, list);
+                MS_NAME(ms_tile_lines)(program, call->operands + MS_EPILOGUE, first, length,
+                                       lists, lists + 1);
         }
 }
 
@@ -247,6 +251,7 @@ static void run_unit(const ms_call *call, ms_sparse_state *state, int64_t panel)
     const size_t pixels = state->block.y.size * state->block.x.size;
     float *const packed = SCRATCH(call, sparse->packed_at), bias[ROW];
     uintptr_t *const lines = SCRATCH(call, sparse->lines_at);
+    uintptr_t *const results = lines + MS_MOST_SPARSE_LINES / 2;
     multiplication job = {
         .ends = SCRATCH(call, sparse->ends_at),
         .pixels = pixels,
@@ -260,18 +265,20 @@ static void run_unit(const ms_call *call, ms_sparse_state *state, int64_t panel)
             state->lists_zeros = true;
             list_block(call, state);
         }
-        ms_lines list = {lines, lines + MS_MOST_SPARSE_LINES};
+        ms_lines lists[] = {{lines, results - MS_LINE_BATCH},
+                            {results, lines + MS_MOST_SPARSE_LINES}};
         if (last < sparse->segments) {
-            expect_b(call, product, panel, last, &list);
+            expect_b(call, product, panel, last, lists);
         } else {
-            finish(call, state, panel, NULL, 0, &list);
-            expect_b(call, product, panel + STRIP < product->panels ? panel + STRIP : 0, 0, &list);
+            finish(call, state, panel, NULL, 0, lists);
+            expect_b(call, product, panel + STRIP < product->panels ? panel + STRIP : 0, 0, lists);
             const ms_matrix biases = {call->operands[MS_BIAS], product->bias_type,
                                       product->bias_count, MS_LANES, 1};
             if (product->bias_count)
                 MS_NAME(ms_widen)(&biases, panel * MS_LANES, STRIP, bias, MS_LANES), job.bias = bias;
         }
-        job.upcoming = (ms_lines){lines, list.next};
+        job.upcoming = (ms_lines){lines, lists[0].next};
+        job.written = (ms_lines){results, lists[1].next};
         (first ? resume_sums : begin_sums)(&job);
     }
     finish(call, state, panel, job.sums, job.sums_stride, NULL);
@@ -279,8 +286,10 @@ static void run_unit(const ms_call *call, ms_sparse_state *state, int64_t panel)
 
 /* Every thread takes the same sample, spread by the golden ratio so as to follow no pattern. */
 static int64_t sampled_nonzeros(const uint16_t *a, uint64_t vectors) {
+    enum { GLANCE = 4 };
     int64_t count = 0;
     for (uint32_t i = 0; i < MS_SAMPLED_VALUES / MS_LANES; i++) {
+        if (i == GLANCE && count == GLANCE * MS_LANES) return MS_SAMPLED_VALUES;
         const uint16_t *vector = a + ((i * 0x9E3779B9u >> 12) * vectors >> 20) * MS_LANES;
         for (int lane = 0; lane < MS_LANES; lane++) count += (vector[lane] & 0x7FFF) != 0;
     }

@@ -90,10 +90,10 @@ static ms_lines expect(const ms_call *call, size_t unit, size_t vectors, bool mo
     ms_lines list = {start, start + params->lines};
     if (params->lines && params->panel.sink)
         MS_NAME(ms_tile_lines)((const void *)(programs + params->panel.sink), call->operands,
-                               unit * vectors, vectors, &list);
+                               unit * vectors, vectors, &list, &list);
     if (params->lines && more)
         MS_NAME(ms_tile_lines)((const void *)(programs + params->panel.source), call->operands,
-                               (unit + 1) * vectors, vectors, &list);
+                               (unit + 1) * vectors, vectors, &list, &list);
     return (ms_lines){start, list.next};
 }
 

@@ -138,13 +138,14 @@ void MS_NAME(ms_tile_run)(const ms_tile_program *program, void *const *operands,
 }
 
 void MS_NAME(ms_tile_lines)(const ms_tile_program *program, void *const *operands, size_t first,
-                            size_t count, ms_lines *list) {
+                            size_t count, ms_lines *read, ms_lines *written) {
     for (const ms_instruction *op = program->code; op < program->code + program->length; op++) {
         if (op->opcode > MS_STORE && op->opcode != MS_STORE_LOOKUP) continue;
         const ms_stream *stream = (const ms_stream *)((const char *)program + op->stream);
         if (stream->lane_stride != 1 || stream->axes[0].stride != MS_LANES) continue;
         const uintptr_t tensor = (uintptr_t)operands[stream->operand];
         const int64_t size = ms_size_of(op->type);
+        ms_lines *const list = op->opcode == MS_LOAD ? read : written;
         ms_cursor cursor;
         ms_seek(&cursor, stream, first, count);
         for (ms_vector_run run; ms_next_run(&cursor, &run);)

@@ -17,8 +17,9 @@ typedef struct ms_tile_program ms_tile_program;
 void MS_NAME(ms_tile_run)(const ms_tile_program *program, void *const *operands, ms_counts *counts,
                           size_t first, size_t count, const void *in, void *out);
 
-/* List the cache lines that such a run will read or write, where they lie in long runs. */
+/* List the cache lines that such a run will read or write, where they lie in long runs.
+ * The two lists may be one. */
 void MS_NAME(ms_tile_lines)(const ms_tile_program *program, void *const *operands, size_t first,
-                            size_t count, ms_lines *list);
+                            size_t count, ms_lines *read, ms_lines *written);
 
 #endif

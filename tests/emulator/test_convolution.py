@@ -68,6 +68,8 @@ CASES = {
     "depthwise": ((2, 40, 30, 23), (40, 1, 3, 3), SAME),
     "depthwise-few": ((1, 5, 9, 9), (5, 1, 5, 5), {"stride": (2, 2), "pads": (2, 2, 2, 2)}),
     "depthwise-pointwise": ((3, 20, 2, 2), (20, 1, 1, 1), {}),
+    "few-outputs": ((1, 20, 5, 37), (3, 20, 3, 3), SAME),
+    "few-inputs": ((2, 2, 9, 263), (20, 2, 4, 3), {"stride": (3, 2)} | SAME),
     "multiplier": ((1, 20, 6, 6), (60, 1, 3, 3), SAME),
     "groups-of-4": ((1, 40, 6, 6), (40, 4, 3, 3), SAME),
     "groups-ragged": ((1, 21, 6, 6), (15, 7, 2, 2), {}),

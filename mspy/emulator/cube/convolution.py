@@ -19,6 +19,7 @@ from mspy.emulator.cube.geometry import (
     ceil_div,
 )
 from mspy.emulator.cube.product import binds_product
+from mspy.emulator.cube.stencil import stencil
 from mspy.ir.dtypes import FLOATS, Array
 from mspy.tbe import Node, Tensor
 
@@ -69,12 +70,12 @@ class _Filter(NamedTuple):
     pack_stride: int
 
 
-@binds_product("Conv2D")
+@binds_product("Conv2D", special=stencil)
 def describe_convolution(node: Node) -> Product:
     return _forward(node, node.input(1))
 
 
-@binds_product("DepthwiseConv2D")
+@binds_product("DepthwiseConv2D", special=stencil)
 def describe_depthwise_convolution(node: Node) -> Product:
     weight = node.input(1)
     if weight.format is not Format.C1HWNCoC0 or weight.ori_shape[:-3] != (1,):
@@ -100,7 +101,7 @@ def _forward(node: Node, weight: Tensor) -> Product:
     return product._replace(bias=node.optional_input(2))
 
 
-@binds_product("Conv2DBackpropInput")
+@binds_product("Conv2DBackpropInput", special=stencil)
 def describe_transposed_convolution(node: Node) -> Product:
     weight, x, y = node.input(0), node.input(1), node.output()
     if weight.format is not Format.FRACTAL_Z or y.format is not Format.NC1HWC0:

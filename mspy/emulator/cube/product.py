@@ -61,6 +61,7 @@ _EPILOGUE_WORK: Final = 16
 
 
 Describe: TypeAlias = Callable[[Node], Product]
+Special: TypeAlias = Callable[[Kernel, Node, Context, Product], Launch | None]
 
 
 class _Tables(NamedTuple):
@@ -69,8 +70,11 @@ class _Tables(NamedTuple):
     segments: Array
 
 
-def binds_product(*types: str) -> Callable[[Describe], Describe]:
-    """Register a function that describes nodes of these types as a product."""
+def binds_product(*types: str, special: Special | None = None) -> Callable[[Describe], Describe]:
+    """Register a function that describes nodes of these types as a product.
+
+    `special` may give a launch of another routine for it.
+    """
 
     def register(describe: Describe) -> Describe:
         @binds(*types)
@@ -81,6 +85,10 @@ def binds_product(*types: str) -> Callable[[Describe], Describe]:
             _check_operands(kernel, node, product := describe(node))
             if is_of_byte_tiles(product):
                 return [byte_launch(kernel, node, context, product)]
+            if node.attr("offset_x", int, 0):
+                raise node.fault("`offset_x` is emulated only for int8 in the cube's own formats")
+            if special and (launch := special(kernel, node, context, product)):
+                return [launch]
             return [skipping_zeros(_launch(kernel, node, context, product), product, context.isa)]
 
         return describe
@@ -89,8 +97,6 @@ def binds_product(*types: str) -> Callable[[Describe], Describe]:
 
 
 def _launch(kernel: Kernel, node: Node, context: Context, product: Product) -> Launch:
-    if node.attr("offset_x", int, 0):
-        raise node.fault("`offset_x` is emulated only for int8 in the cube's own formats")
     by_pixel = product.x.result_stride != 1
     program, side_operands = epilogue(kernel, node, context, looks_ahead=by_pixel)
     product = product.with_batch_as_rows()
@@ -101,8 +107,7 @@ def _launch(kernel: Kernel, node: Node, context: Context, product: Product) -> L
     shared = not panels.a_first.any() and bool((panels.depth == panels.depth[0]).all())
     tuning = tuning_for(context.isa, product, shared)
     blocking = choose_blocking(product, int(planes.max()), lanes, tuning)
-    if blocking.staged_floats > 2 * product.a.size + _MOST_BORDER:
-        raise node.fault("one dilated window is far larger than the whole image")
+    check_staging(node, product, blocking.staged_floats)
     tables = _tables(product, blocking, planes)
 
     longest = max(1, int(np.diff(tables.passes).max()))
@@ -139,9 +144,9 @@ def _launch(kernel: Kernel, node: Node, context: Context, product: Product) -> L
     matrices = math.prod(dim.size for dim in product.batch if dim.b_stride)
     params = _PRODUCT.pack(
         arithmetic=arithmetic,
-        a_type=_operand_type(a, context),
-        b_type=_operand_type(b, context),
-        bias_type=_CubeType[bias.dtype.name.upper()] if bias else 0,
+        a_type=operand_type(a, context),
+        b_type=operand_type(b, context),
+        bias_type=bias_type(bias),
         lanewise=product.lanewise,
         a_count=a.size,
         b_count=b.size,
@@ -154,8 +159,8 @@ def _launch(kernel: Kernel, node: Node, context: Context, product: Product) -> L
         b_lane_stride=product.b_lane_stride,
         b_tile_bytes=_tile_bytes(product),
         b_order=_b_order(product, tables.segments),
-        y=_packed_axis(product.y, blocking.height, blocking.row_stride),
-        x=_packed_axis(product.x, blocking.width, blocking.pixel_stride),
+        y=packed_axis(product.y, blocking.height, blocking.row_stride),
+        x=packed_axis(product.x, blocking.width, blocking.pixel_stride),
         batch_rank=len(product.batch),
         result_batch_stride=product.result_batch_stride,
         columns=product.columns,
@@ -208,7 +213,16 @@ def _check_operands(kernel: Kernel, node: Node, product: Product) -> None:
         raise node.fault(f"its bias should be a row-major vector of {product.columns}")
 
 
-def _operand_type(tensor: Tensor, context: Context) -> int:
+def check_staging(node: Node, product: Product, floats: int) -> None:
+    if floats > 2 * product.a.size + _MOST_BORDER:
+        raise node.fault("one dilated window is far larger than the whole image")
+
+
+def bias_type(bias: Tensor | None) -> int:
+    return _CubeType[bias.dtype.name.upper()] if bias else 0
+
+
+def operand_type(tensor: Tensor, context: Context) -> int:
     hf32 = context.hf32 and tensor.dtype == FLOAT32
     return _CubeType["HF32" if hf32 else tensor.dtype.name.upper()]
 
@@ -228,7 +242,7 @@ def _b_order(product: Product, segments: Array) -> int:
     return _BOrder.IN_PANELS if in_panels else _BOrder.ANY_ORDER
 
 
-def _packed_axis(axis: ImageAxis, block: int, staged_stride: int) -> bytes:
+def packed_axis(axis: ImageAxis, block: int, staged_stride: int) -> bytes:
     window = axis.window
     return _AXIS.pack(
         size=axis.size,

@@ -10,7 +10,7 @@ from mspy.emulator.vector.opcodes import Opcode
 from mspy.emulator.vector.operators import OPERATORS
 from mspy.emulator.vector.params import Operands
 from mspy.emulator.vector.quantisers import QUANTISERS
-from mspy.emulator.vector.space import best_order, device_order
+from mspy.emulator.vector.space import VectorSpace, best_order, device_order
 from mspy.emulator.vector.sweep import Sweep, around, common_shape
 from mspy.emulator.vector.tables import cycles
 from mspy.emulator.vector.views import view_of
@@ -38,12 +38,18 @@ def bind_elementwise(kernel: Kernel, context: Context) -> list[Launch]:
 
 
 def epilogue(
-    kernel: Kernel, head: Node, context: Context, *, looks_ahead: bool
+    kernel: Kernel,
+    head: Node,
+    context: Context,
+    *,
+    looks_ahead: bool,
+    space: VectorSpace | None = None,
 ) -> tuple[bytes, tuple[Operand, ...]]:
     """The tile program that rounds the accumulators of `head`, runs the kernel's other nodes on
     them and stores its outputs; and the operands of that program.
 
-    Its space is the result of `head` in device order, with plain rows padded to whole vectors.
+    By default its space is the result of `head` in device order, with plain rows padded to whole
+    vectors.
     """
     before, after = around(kernel, head)
     if before:
@@ -57,5 +63,7 @@ def epilogue(
     sweep.add(after)
     operands = Operands()
     effects, _ = sweep.finish()
-    program = assemble(device_order(view_of(y)), operands, effects, looks_ahead=looks_ahead)
+    program = assemble(
+        space or device_order(view_of(y)), operands, effects, looks_ahead=looks_ahead
+    )
     return program, operands.all()

@@ -64,6 +64,14 @@ def test_trans_data_of_packed_weights(format, shape, groups):
     assert_same(run("TransData", [x], x.array), x.array)
 
 
+@pytest.mark.parametrize("format", ["NC1HWC0", "NC1HWC0_C04"])
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_trans_data_of_pictures(channels, format):
+    x = random((2, channels, 19, 15))
+    (device,) = single("TransData", [x], [Laid(x, format)]).device_outputs()
+    assert device.tobytes() == to_device(x, format).tobytes()
+
+
 def test_every_transposition(check):
     for perm in list(itertools.permutations(range(4)))[::2]:
         check("Transpose", [X], X.transpose(perm), perm=perm)
