@@ -25,6 +25,10 @@ typedef uint16_t ms_unsigned_pairs __attribute__((vector_size(4 * MS_PART_LANES)
 #define MS_DOT_TARGET __attribute__((target("arch=armv8.2-a+dotprod")))
 #endif
 #define MS_DOT(sums, a, b) vdotq_s32((int32x4_t)sums, (int8x16_t)a, (int8x16_t)b)
+#elif defined(MS_DOT_SMALL) /* Exact only while two neighbours in `a` sum to at most 256. */
+#define MS_DOT_TARGET
+#define MS_DOT(sums, a, b) \
+    (sums + (ms_bits)_mm256_madd_epi16(_mm256_maddubs_epi16((__m256i)a, (__m256i)b), _mm256_set1_epi16(1)))
 #else
 #define MS_DOT_TARGET
 #endif
@@ -35,7 +39,7 @@ typedef uint16_t ms_unsigned_pairs __attribute__((vector_size(4 * MS_PART_LANES)
 #define MS_QUAD_WORDS 2
 #endif
 
-/* VNNI takes the bytes of `a` as unsigned, so they are staged with 128 added. */
+/* x86 takes the bytes of `a` as unsigned, so they are staged with 128 added. */
 #if defined(MS_DOT) && !defined(MS_ISA_NEON)
 #define MS_A_EXCESS 0x80808080u
 #else
@@ -50,8 +54,10 @@ MS_DOT_INLINE ms_bits dot(ms_bits sums, ms_bits a, ms_bits b) {
 #elif defined(MS_ISA_AVX512)
     return sums + (ms_bits)_mm512_madd_epi16((__m512i)a, (__m512i)b);
 #elif defined(MS_ISA_AVX2)
-    sums += (ms_bits)_mm256_madd_epi16((__m256i)a, (__m256i)b);
-    __asm__("" : "+x"(sums)); /* Else the compiler gathers products first, and spills them. */
+    ms_bits products; /* Spelled out, as compilers do not keep a tile that takes every register. */
+    __asm__ volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0"
+                     : "+x"(sums), "=&x"(products)
+                     : "x"(a), "x"(b));
     return sums;
 #elif defined(MS_ISA_NEON)
     const int8x16_t x = (int8x16_t)a, y = (int8x16_t)b;

@@ -117,6 +117,7 @@ typedef struct {
     const uint32_t *const *windows; /* the first staged word of each pixel's window */
     int64_t pixels;
     uint32_t *sums;
+    const void *outliers; /* those of this chunk, for small.c */
 } multiplication;
 
 MS_DOT_INLINE void multiply_rows(const multiplication *job, int64_t first, int rows) {
@@ -153,8 +154,9 @@ MS_DOT_INLINE void multiply_rows(const multiplication *job, int64_t first, int r
         }
 }
 
-/* Meanwhile it fetches the tiles that will be packed next. */
-static MS_DOT_TARGET __attribute__((noinline)) void multiply(const multiplication *job) {
+/* Goes over the pixels, and meanwhile fetches the tiles of B that will be packed next. */
+MS_DOT_INLINE void in_tiles(const multiplication *job,
+                            void tile(const multiplication *, int64_t first, int rows)) {
     const chunk upcoming = job->upcoming;
     const int64_t pace = upcoming.count * TILE_ROWS / job->pixels + 1;
     int64_t fetched = 0;
@@ -163,12 +165,16 @@ static MS_DOT_TARGET __attribute__((noinline)) void multiply(const multiplicatio
             UNROLLED for (int line = 0; line < TILE_BYTES; line += MS_CACHE_LINE)
                 ms_fetch((uintptr_t)upcoming.b + upcoming.segments[fetched].b + line);
         const int rows = left >= TILE_ROWS ? TILE_ROWS : left >= 4 ? 4 : left >= 2 ? 2 : 1;
-        if (rows == TILE_ROWS) multiply_rows(job, first, TILE_ROWS);
-        else if (TILE_ROWS > 4 && rows == 4) multiply_rows(job, first, TILE_ROWS > 4 ? 4 : 1);
-        else if (rows == 2) multiply_rows(job, first, 2);
-        else multiply_rows(job, first, 1);
+        if (rows == TILE_ROWS) tile(job, first, TILE_ROWS);
+        else if (TILE_ROWS > 4 && rows == 4) tile(job, first, TILE_ROWS > 4 ? 4 : 1);
+        else if (rows == 2) tile(job, first, 2);
+        else tile(job, first, 1);
         first += rows, left -= rows;
     }
+}
+
+static MS_DOT_TARGET __attribute__((noinline, unused)) void multiply(multiplication *job) {
+    in_tiles(job, multiply_rows);
 }
 
 #endif

@@ -25,6 +25,7 @@ MS_ROUTINE(extended_byte_product);
 MS_ROUTINE(byte_product) {
     static atomic_int answer; /* Probed once: under a hypervisor, CPUID traps. */
     if (!answer) answer = has_extension() ? 1 : -1;
-    (answer > 0 ? MS_NAME(ms_extended_byte_product) : run_units)(call, begin, end);
+    if (answer > 0) MS_NAME(ms_extended_byte_product)(call, begin, end);
+    else run_units(call, begin, end);
 }
 #endif

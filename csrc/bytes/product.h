@@ -13,6 +13,8 @@ MS_EXPORT enum {
     MS_QUAD_K = 4,
     MS_WIDEST_BYTE = 2,   /* what a byte takes once it is staged or packed */
     MS_CHUNK_TILES = 16,  /* are packed at a time, and then stay in the first-level cache */
+    MS_OUTLIER_BYTES = 8, /* small.c lists the quads that it sets aside, */
+    MS_QUADS_TO_AN_OUTLIER = 6, /* and needs so many others for that to pay */
     MS_BYTES_HEAD = 128,  /* of scratch, which says what the rest holds */
 };
 
@@ -53,7 +55,8 @@ MS_EXPORT typedef struct {
     int64_t panels, result_panel_stride;
     int64_t group;                                 /* panels to a unit of work */
     int64_t staged_row_pixels, staged_plane_pixels;
-    int64_t windows_at, sums_at, packed_at, staged_at; /* in scratch */
+    int64_t most_outliers; /* 0 unless all panels sum over the same whole planes */
+    int64_t windows_at, sums_at, packed_at, outliers_at, staged_at; /* in scratch */
 } ms_byte_product; /* The epilogue's tile program follows. */
 
 MS_EXPORT typedef enum {

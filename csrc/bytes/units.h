@@ -19,6 +19,7 @@ typedef struct {
     size_t number, image, a, b;
     span y, x;
     int64_t first_plane, planes;
+    bool is_small;
 } block;
 _Static_assert(sizeof(block) <= MS_BYTES_HEAD, "the binder leaves too little room");
 
@@ -121,7 +122,7 @@ static void finish(const ms_call *call, const block *held, int64_t panel, const 
                              sums + i * length * MS_LANES, NULL);
 }
 
-static MS_DOT_TARGET void run_panel(const ms_call *call, block *held, int64_t panel) {
+static MS_DOT_TARGET void stage_for(const ms_call *call, block *held, int64_t panel) {
     const ms_byte_product *product = call->params;
     const ms_byte_panel *own = (const ms_byte_panel *)call->operands[MS_BYTES_PANELS] + panel;
     if (held->planes != own->planes || held->first_plane != own->first_plane) {
@@ -129,6 +130,15 @@ static MS_DOT_TARGET void run_panel(const ms_call *call, block *held, int64_t pa
         if (product->pixel_quads == 1) stage(call, held, 1);
         else stage(call, held, PLANE_QUADS);
     }
+}
+
+typedef void multiplier(multiplication *job);
+
+static MS_DOT_TARGET void run_panel(const ms_call *call, block *held, int64_t panel,
+                                    multiplier *multiply) {
+    const ms_byte_product *product = call->params;
+    const ms_byte_panel *own = (const ms_byte_panel *)call->operands[MS_BYTES_PANELS] + panel;
+    stage_for(call, held, panel);
     uint32_t start[MS_LANES], *const packed = SCRATCH(call, product->packed_at);
     multiplication job = {
         .upcoming = chunk_of(call, held, panel, 0),
@@ -137,6 +147,7 @@ static MS_DOT_TARGET void run_panel(const ms_call *call, block *held, int64_t pa
         .windows = SCRATCH(call, product->windows_at),
         .pixels = held->y.size * held->x.size,
         .sums = SCRATCH(call, product->sums_at),
+        .outliers = SCRATCH(call, product->outliers_at),
     };
     for (int64_t done = 0; done < own->segments; job.resumes = true) {
         job.part = job.upcoming;
@@ -153,16 +164,30 @@ static MS_DOT_TARGET void run_panel(const ms_call *call, block *held, int64_t pa
     finish(call, held, panel, job.sums);
 }
 
-static MS_DOT_TARGET void run_units(const ms_call *call, size_t begin, size_t end) {
+static size_t block_of(const ms_byte_product *product, size_t unit) {
+    return unit / ceil_div(product->panels, product->group);
+}
+
+static MS_DOT_TARGET void run_unit(const ms_call *call, size_t unit, multiplier *multiply) {
     const ms_byte_product *product = call->params;
-    const size_t groups = ceil_div(product->panels, product->group);
     block *held = call->scratch;
-    if (!call->warm) held->number = SIZE_MAX;
+    if (held->number != block_of(product, unit)) enter_block(call, block_of(product, unit), held);
+    const int64_t first = unit % ceil_div(product->panels, product->group) * product->group;
+    for (int64_t panel = first; panel < least(first + product->group, product->panels); panel++)
+        run_panel(call, held, panel, multiply);
+}
+
+/* Does the unit, unless its block of A is not small. Only AVX2 has it. */
+bool ms_small_byte_unit(const ms_call *call, size_t unit);
+
+MS_INLINE void run_units(const ms_call *call, size_t begin, size_t end) {
+    if (!call->warm) ((block *)call->scratch)->number = SIZE_MAX;
     for (size_t unit = begin; unit < end; unit++) {
-        if (held->number != unit / groups) enter_block(call, unit / groups, held);
-        const int64_t first = unit % groups * product->group;
-        for (int64_t panel = first; panel < least(first + product->group, product->panels); panel++)
-            run_panel(call, held, panel);
+#if defined(MS_ISA_AVX2) && !defined(MS_DOT)
+        const ms_byte_product *product = call->params;
+        if (product->most_outliers && ms_small_byte_unit(call, unit)) continue;
+#endif
+        run_unit(call, unit, multiply);
     }
 }
 

@@ -65,10 +65,12 @@ def byte_launch(kernel: Kernel, node: Node, context: Context, product: Product) 
         raise node.fault("one dilated window is far larger than the whole image")
     panel_table, segments = _tables(product, planes, row_pixels, plane_pixels)
     pixels = height * width
+    most_outliers = _most_outliers(product, segments, pixels)
     sizes = {
         "windows_at": 8 * pixels,
         "sums_at": 4 * LANES * pixels,
         "packed_at": _PACKED_BYTES,
+        "outliers_at": most_outliers * CONSTANTS["MS_OUTLIER_BYTES"],
         "staged_at": staged_bytes,
     }
     *starts, scratch = itertools.accumulate(
@@ -88,6 +90,7 @@ def byte_launch(kernel: Kernel, node: Node, context: Context, product: Product) 
         panels=len(panels.b),
         result_panel_stride=product.result_panel_stride,
         group=_GROUP,
+        most_outliers=most_outliers,
         staged_row_pixels=row_pixels,
         staged_plane_pixels=plane_pixels,
         **dict(zip(sizes, starts, strict=True)),
@@ -123,6 +126,15 @@ def _block(product: Product, planes: int) -> tuple[int, int]:
 
     shapes = [shape(pixels) for pixels in range(_MOST_PIXELS, _FEWEST_PIXELS, -LANES)]
     return next((each for each in shapes if fits(*each)), shapes[-1])
+
+
+def _most_outliers(product: Product, segments: Array, pixels: int) -> int:
+    """The room that csrc/bytes/small.c needs, or 0 for a product that it does not take."""
+    panels, whole = product.panels, _PLANE_K // _QUAD_K
+    dense = not panels.a_first.any() and (panels.depth == panels.depth[0]).all()
+    if not dense or panels.depth[0] % _PLANE_K:
+        return 0
+    return pixels * whole * (2 + len(segments) // CONSTANTS["MS_QUADS_TO_AN_OUTLIER"])
 
 
 def _packed_axis(axis: ImageAxis, block: int) -> bytes:
