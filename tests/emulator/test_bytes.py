@@ -105,6 +105,18 @@ def test_no_pair_of_products_saturates(left, right):
     assert_exact(matmul(3, 1000, 2, (), ()), arrays)
 
 
+@pytest.mark.parametrize("mean", [4, 25, 45])
+@pytest.mark.parametrize("weights", [(-128, 128), (-128, -127), (127, 128)])
+def test_small_activations_with_outliers(mean, weights):
+    """As after a ReLU. On AVX2, only blocks with few large values sum in int16."""
+    random = np.random.default_rng(mean)
+    description = convolution((2, 96, 17, 15), (20, 96, 3, 3), SAME, offset=-128)
+    x = random.exponential(mean, (2, 96, 17, 15)).clip(0, 255).astype(int)
+    x[0, :, 3, 3:6], x[0, :, 9], x[0, ::16, 9, ::2] = 255, 32, 33  # The bound itself, and one more.
+    bias = random.integers(-999, 999, 20)
+    assert_exact(description, [x - 128, random.integers(*weights, (20, 96, 3, 3)), bias])
+
+
 def test_an_offset_must_be_a_byte():
     with pytest.raises(FileError, match="not an int8"):
         cube.executable_for(convolution(*CONVOLUTIONS["pointwise"], 128))[0].prepare()
