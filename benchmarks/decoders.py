@@ -1,25 +1,40 @@
-"""SmolLM2 with a cache of fixed length: decoders.py [FOLDER]
+"""Decoders with a cache of fixed length: decoders.py [FOLDER] [--measure WHAT...]
 
-Prepares the field corpus's smollm2 on 512 tokens as a whole process, unless FOLDER holds the result
-already. Then times an emulated step, behind a prompt of 128 tokens, against the export's step in
-float32. All run on 2 threads. The emulator's cache has 512 slots, and the export's only the filled.
+speed     Prepares the field corpus's smollm2 on 512 tokens as a whole process, unless FOLDER holds
+          the result already. Then times an emulated step, behind a prompt of 128 tokens, against
+          the export's step in float32. All run on 2 threads. The emulator's cache has 512 slots,
+          and the export's only the filled.
+accuracy  That folder's model against the export in onnxruntime, on texts that it was not prepared
+          on. It downloads SmolLM2's tokenizer.
+speech    Whisper-tiny's transcripts. It needs transformers, Debian's pocketsphinx-testdata, and
+          `optimum-cli export onnx --model openai/whisper-tiny $MSPY_CORPUS/whisper-tiny`.
+scale     Prepares and checks generated decoders. The largest takes about 30 GB of disk.
 """
 
-import importlib.util
+import argparse
+import heapq
 import os
-import sys
+import pdb
 import tempfile
+import wave
 from pathlib import Path
 
+import make_decoder
 import numpy as np
-import onnxruntime
-from harness import MSPY, corpus, interleaved, machine, print_table, whole_process
+import peers
+from harness import MSPY, corpus, machine, print_table, whole_process
+from peers import THREADS, onnxruntime
 
 import mspy
 from mspy.porting.decoders.generate import settings
 from mspy.porting.decoders.running import EmulatedHost, pieces
 
-SLOTS, PROMPT, THREADS = 512, 128, 2
+BOARD, SLOTS, PROMPT = "Ascend310B4", 512, 128
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+STEPPED = 72  # Tokens that onnxruntime reads one by one.
+CLIPS = Path("/usr/share/pocketsphinx/test/data/librivox")
+START = "<|startoftranscript|><|en|><|transcribe|><|notimestamps|>"
+SHORT_TEXT, SHORT_CACHE = 48, 128
 
 
 def text():
@@ -28,55 +43,194 @@ def text():
     return np.resize(np.concatenate([np.load(x)["input_ids"].ravel() for x in samples]), SLOTS)
 
 
-def prepare(model, folder, sample):
-    np.savez(sample, input_ids=text()[None])
-    options = "--inputs", sample, "--soc_version", "Ascend310B4", "--cache_length", SLOTS
-    usage = whole_process([*MSPY, "prepare", model, "-o", folder, *options])
-    row = "prepare", f"{usage.seconds:.0f}", f"{usage.peak_bytes / 1e9:.2f}"
-    print_table((f"smollm2, {SLOTS} tokens", "seconds", "peak memory, GB"), [row])
+def cost(*words):
+    usage = whole_process([*MSPY, *words, "--soc_version", BOARD])
+    peaks = (f"{size / 1e9:.2f}" for size in (usage.anonymous_bytes, usage.peak_bytes))
+    return f"{usage.seconds:.0f}", f"{usage.cpu_seconds:.0f}", *peaks
 
 
-def peers(model, host, token):
-    fed = host.decoder.step(token, PROMPT, PROMPT)
-    fed |= {x.past: rows for x, rows in zip(host.decoder.caches, host.caches, strict=True)}
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = THREADS
-    session = onnxruntime.InferenceSession(model, options)
-    fed = {x.name: fed[x.name] for x in session.get_inputs()}
-    yield "onnxruntime", lambda: session.run(None, fed)
-    if importlib.util.find_spec("openvino"):
-        import openvino
-
-        hints = {"INFERENCE_NUM_THREADS": THREADS, "INFERENCE_PRECISION_HINT": "f32"}
-        request = openvino.compile_model(str(model), "CPU", hints).create_infer_request()
-        yield "OpenVINO", lambda: request.infer(fed, share_inputs=True, share_outputs=True)
+COSTS = "seconds", "CPU seconds", "anonymous GB", "resident GB"
 
 
-def step(model, folder):
-    (target, shapes), tokens = settings(folder), text()
-    chunk, token = shapes["input_ids"][1], tokens[PROMPT : PROMPT + 1]
-    host = EmulatedHost(mspy.load(folder / "model.onnx"), target, chunk)
+def prepared(folder, scratch):
+    if not folder.exists():
+        np.savez(sample := scratch / "text.npz", input_ids=text()[None])
+        options = "-o", folder, "--inputs", sample, "--cache_length", SLOTS
+        row = "prepare", *cost("prepare", corpus("field/smollm2.onnx"), *options)
+        print_table((f"smollm2, {SLOTS} tokens", *COSTS), [row])
+    target, shapes = settings(folder)
+    chunk = shapes["input_ids"][1]
+    return EmulatedHost(mspy.load(folder / "model.onnx"), target, chunk), chunk
+
+
+def speed(args, scratch):
+    (host, chunk), tokens = prepared(args.folder, scratch), text()
+    token = tokens[PROMPT : PROMPT + 1]
     for piece in pieces(tokens[:PROMPT], chunk):
         host.read(piece)
+    fed = host.decoder.step(token, PROMPT, PROMPT)
+    fed |= {x.past: rows.copy() for x, rows in zip(host.decoder.caches, host.caches, strict=True)}
 
     def emulated():
         host.filled = PROMPT
         host.read(token)
 
-    others = dict(peers(model, host, token))
-    times = interleaved({"mspy": emulated, **others}, rounds=21, rest=0.1)
-    best = min(times[name] for name in others)
-    rows = [(name, f"{1e3 * time:.1f}", f"{time / best:.2f}") for name, time in times.items()]
+    calls = {"mspy": emulated, **peers.peer_calls(corpus("field/smollm2.onnx"), fed)}
+    times = peers.in_turns(list(calls.values()), rounds=7, seconds=0.2)
+    best, named = min(times[1:]), zip(calls, times, strict=True)
+    rows = [(name, f"{1e3 * time:.1f}", f"{time / best:.2f}") for name, time in named]
     print_table(("one step", "ms", "of the fastest peer's"), rows)
 
 
+def session(path):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = THREADS, 3
+    made = onnxruntime.InferenceSession(path, options)
+    return lambda fed: made.run(None, {x.name: fed[x.name] for x in made.get_inputs()})
+
+
+def as_exported(run, ports, parts):
+    """The logits, on a cache that grows."""
+    cache, rows = {x.past: np.zeros(x.shape(0), x.dtype) for x in ports.caches}, []
+    for part in parts:
+        logits, *presents = run(ports.step(part, len(rows), len(rows)) | cache)
+        cache = dict(zip(cache, presents, strict=True))
+        rows.extend(logits[0])
+    return np.array(rows, np.float64)
+
+
+def as_prepared(run, ports, tokens):
+    cache, rows = {x.past: np.zeros(x.shape(SLOTS), x.dtype) for x in ports.caches}, []
+    for k, token in enumerate(tokens[:, None]):
+        logits, *presents = run(ports.step(token, k, SLOTS) | cache)
+        for past, present in zip(cache.values(), presents, strict=True):
+            past[:, :, k : k + 1] = present
+        rows.extend(logits[0])
+    return np.array(rows, np.float64)
+
+
+def log_softmax(logits):
+    shifted = logits - logits.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
+def accuracy(args, scratch):
+    from huggingface_hub import hf_hub_download
+    from tokenizers import Tokenizer
+
+    host, chunk = prepared(args.folder, scratch)
+    tokenizer, ports = Tokenizer.from_file(hf_hub_download(SMOL, "tokenizer.json")), host.decoder
+    prose = (" ".join(each.split()) for each in (heapq.__about__, pdb.__doc__))
+    texts = [np.array(tokenizer.encode(each).ids[:500]) for each in prose]
+    export, same, divergences = session(corpus("field/smollm2.onnx")), [], []
+    for tokens in texts:
+        host.restart()
+        logits = np.concatenate([host.read(piece) for piece in pieces(tokens, chunk, 16)])
+        ours = log_softmax(logits.astype(np.float64))
+        theirs = log_softmax(as_exported(export, ports, [tokens]))
+        same.extend(ours.argmax(-1) == theirs.argmax(-1))
+        divergences.extend((np.exp(theirs) * (theirs - ours)).sum(-1))
+    row = f"{len(same):,} unseen positions", f"{np.mean(same):.1%}", f"{np.mean(divergences):.1e}"
+    print_table(("emulated", "onnxruntime's token", "mean KL"), [row])
+
+    tokens = texts[0][:STEPPED]
+    whole, stepped = (as_exported(export, ports, parts) for parts in ([tokens], tokens[:, None]))
+    written = as_prepared(session(args.folder / "model.onnx"), ports, tokens)
+    pairs = {
+        "prepared and stepped, from the export stepped": (written, stepped),
+        "prepared and stepped, from the export run whole": (written, whole),
+        "the export stepped, from the export run whole": (stepped, whole),
+    }
+    rows = [
+        (name, f"{np.linalg.norm(a - b) / np.linalg.norm(b):.1e}", f"{abs(a - b).max():.1e}")
+        for name, (a, b) in pairs.items()
+    ]
+    print_table((f"in onnxruntime, {STEPPED} tokens", "distance", "at the worst logit"), rows)
+
+
+def spectrograms(export):
+    from transformers import WhisperFeatureExtractor
+
+    extract = WhisperFeatureExtractor.from_pretrained(export)
+    for path in sorted(CLIPS.glob("*.wav")):
+        with wave.open(str(path)) as clip:
+            sound = np.frombuffer(clip.readframes(-1), np.int16) / np.float32(32768)
+        yield dict(extract(sound, sampling_rate=16000, return_tensors="np"))
+
+
+def speech(_, scratch):
+    """The first two clips are the samples. The encoder, the keys and the decoder are emulated."""
+    from tokenizers import Tokenizer
+
+    export = corpus("whisper-tiny")
+    tokenizer = Tokenizer.from_file(str(export / "tokenizer.json"))
+    encode, decode = (session(export / f"{x}_model.onnx") for x in ("encoder", "decoder"))
+    start, clips = tokenizer.encode(START, add_special_tokens=False).ids, list(spectrograms(export))
+    heard = []
+    for clip in clips:
+        fed = {"encoder_hidden_states": encode(clip)[0], "input_ids": np.array([start])}
+        while fed["input_ids"][0, -1] != tokenizer.token_to_id("<|endoftext|>"):
+            fed["input_ids"] = np.append(fed["input_ids"], decode(fed)[0][0, -1].argmax())[None]
+        heard.append(fed)
+
+    ready, reports = scratch / "decoder", {}
+    merged = export / "decoder_model_merged.onnx"
+    reports["decoder"] = mspy.prepare(merged, ready, heard[:2], BOARD, cache_length=64)
+
+    def emulated(name, model, samples):
+        reports[name] = report = mspy.prepare(model, scratch / name, samples, BOARD)
+        written = mspy.load(scratch / name / "model.onnx")
+        options = report.input_shape, report.precision_mode, report.keep_dtype
+        return mspy.compile(written, BOARD, *options).run
+
+    encoder = emulated("encoder", export / "encoder_model.onnx", clips[:2])
+    states = [{"encoder_hidden_states": fed["encoder_hidden_states"]} for fed in heard[:2]]
+    cross = emulated("cross", ready / "cross.onnx", states)
+    rows = [(x, y.verdict, len(y.repairs), len(y.keep_dtype)) for x, y in reports.items()]
+    print_table(("whisper-tiny", "verdict", "repairs tried", "kept nodes"), rows)
+    rows = []
+    for k, (clip, fed) in enumerate(zip(clips, heard, strict=True)):
+        keys = cross(list(encoder(clip).values()))
+        keys = {name.replace("present", "past_key_values"): x for name, x in keys.items()}
+        made = mspy.generate(ready, export / "tokenizer.json", START, inputs=keys)
+        same = [*start, *made.tokens] == fed["input_ids"][0].tolist()
+        rows.append((made.text.strip(), "yes" if k < 2 else "no", "yes" if same else "NO"))
+    print_table(("emulated", "a sample", "onnxruntime's tokens"), rows)
+
+
+def scale(args, scratch):
+    tokens = np.random.default_rng(0).integers(1, 2**15, (1, SHORT_TEXT))
+    tokens[0, 0] = make_decoder.LOUD_TOKEN
+    np.savez(sample := scratch / "short.npz", input_ids=tokens)
+
+    def rows():
+        for size in args.sizes:
+            with tempfile.TemporaryDirectory() as folder:
+                model, ready = Path(folder, "model.onnx"), Path(folder, "ready")
+                make_decoder.write(model, make_decoder.SIZES[size], args.dtype)
+                options = "--inputs", sample, "--cache_length", SHORT_CACHE
+                yield f"{size}, prepare", *cost("prepare", model, "-o", ready, *options)
+                yield f"{size}, check", *cost("check", ready / "model.onnx", *options)
+
+    print_table((f"{args.dtype}, {SHORT_TEXT} tokens", *COSTS), rows())
+
+
 if __name__ == "__main__":
+    measures = {each.__name__: each for each in (speed, accuracy, speech, scale)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("folder", nargs="?", type=Path)
+    parser.add_argument("--measure", nargs="+", choices=measures, default=["speed"])
+    parser.add_argument(
+        "--sizes", nargs="+", choices=make_decoder.SIZES, default=make_decoder.SIZES
+    )
+    parser.add_argument("--dtype", choices=("float32", "float16"), default="float32")
+    args = parser.parse_args()
     print(machine())
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:THREADS])
     with tempfile.TemporaryDirectory() as scratch:
-        model = corpus("field/smollm2.onnx")
-        folder = Path(sys.argv[1]) if sys.argv[1:] else Path(scratch, "ready")
-        if not folder.exists():
-            prepare(model, folder, Path(scratch, "text.npz"))
-        step(model, folder)
+        args.folder = args.folder or Path(scratch, "ready")
+        for name in args.measure:
+            measures[name](args, Path(scratch))

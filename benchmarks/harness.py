@@ -51,26 +51,42 @@ def interleaved(contenders, rounds=7, rest=0.0):
 
 class Usage(NamedTuple):
     seconds: float
+    cpu_seconds: float
     peak_bytes: int
+    anonymous_bytes: int  # The most that was seen of what no file backs. Only Linux tells.
     stdout: str
 
 
+_MEASURE = """
+import os, subprocess, sys, threading, time
+def watch():
+    while True:
+        time.sleep(0.02)
+        try:
+            lines = [x for x in open(f"/proc/{child}/status") if x[:6] in ("RssAno", "RssShm")]
+        except OSError:
+            return
+        seen.append(sum(int(line.split()[1]) for line in lines))
+seen, start = [0], time.perf_counter()
+child = (process := subprocess.Popen(sys.argv[2:])).pid
+threading.Thread(target=watch, daemon=True).start()
+_, status, usage = os.wait4(child, 0)
+seconds = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+print(*seconds, usage.ru_maxrss, max(seen), file=open(sys.argv[1], "w", 1))
+os._exit(os.waitstatus_to_exitcode(status))
+"""
+
+
 def whole_process(command, allowed=(0,)):
-    """Run a command, and give its wall time and peak resident memory."""
+    """Run a command, and give its time and its peak memory."""
     # A child's peak starts at its parent's size, so a small process stands in between.
-    measure = (
-        "import os, subprocess, sys, time; start = time.perf_counter();"
-        "_, status, usage = os.wait4(subprocess.Popen(sys.argv[2:]).pid, 0);"
-        "print(time.perf_counter() - start, usage.ru_maxrss, file=open(sys.argv[1], 'w', 1));"
-        "os._exit(os.waitstatus_to_exitcode(status))"
-    )
     with tempfile.NamedTemporaryFile("r") as report:
-        line = [sys.executable, "-S", "-c", measure, report.name, *map(str, command)]
+        line = [sys.executable, "-S", "-c", _MEASURE, report.name, *map(str, command)]
         done = subprocess.run(line, capture_output=True, text=True)
         if done.returncode not in allowed:
-            sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
-        seconds, kilobytes = report.read().split()
-    return Usage(float(seconds), int(kilobytes) * 1024, done.stdout)
+            sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr or done.stdout}")
+        seconds, cpu, *kilobytes = report.read().split()
+    return Usage(float(seconds), float(cpu), *(1024 * int(x) for x in kilobytes), done.stdout)
 
 
 def geometric_mean(ratios):

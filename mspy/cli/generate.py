@@ -19,10 +19,19 @@ from mspy.support.text import counted
 @click.option(
     "--max_new_tokens", default=NEW_TOKENS, show_default=True, help="Where to stop at the latest."
 )
+@click.option(
+    "--inputs", type=options.PATH, metavar="FILE", help="For Whisper or T5: the encoder's output."
+)
 @click.option("--exact", is_flag=True, help="Run in float32, and not on the emulator.")
 @click.option("--compare", is_flag=True, help="Also show where the exact run writes otherwise.")
 def command(
-    folder: Path, tokenizer: Path, prompt: str, max_new_tokens: int, exact: bool, compare: bool
+    folder: Path,
+    tokenizer: Path,
+    prompt: str,
+    max_new_tokens: int,
+    inputs: Path | None,
+    exact: bool,
+    compare: bool,
 ) -> None:
     """Continue a prompt with a decoder that `mspy prepare --cache_length` wrote.
 
@@ -33,6 +42,7 @@ def command(
         tokenizer,
         prompt,
         max_new_tokens,
+        inputs=inputs,
         exact=exact,
         compare=compare,
         on_text=console.stream,

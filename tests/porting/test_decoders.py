@@ -7,7 +7,15 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from helpers.decoders import POSITIONS, VOCABULARY, decoder, logits_as_given, logits_as_prepared
+from helpers.decoders import (
+    POSITIONS,
+    VOCABULARY,
+    decoder,
+    logits_as_given,
+    logits_as_prepared,
+    words,
+    write_tokenizer,
+)
 from helpers.onnx_text import oracle, parse, read
 
 import mspy
@@ -25,6 +33,10 @@ STYLES = {
     "merged": {"merged": True},
     "grouped": {"positions": "grouped"},
     "grouped_window": {"positions": "grouped", "window": 5},
+    "cache_position": {"positions": "stored", "layers": 1},
+    "no_mask": {"positions": "counted", "mask": "none", "layers": 1},
+    "mask_of_pairs": {"mask": "pairs", "scored": "asked", "layers": 1},
+    "window_in_a_table": {"mask": "table", "window": 5, "scored": "last", "layers": 1},
 }
 
 
@@ -38,27 +50,6 @@ def assert_equals_in_onnxruntime(folder, model, tokens):
     pieces += [(each, 1) for each in tokens[13:, None]]
     actual = logits_as_prepared(onnx.load(folder / "model.onnx"), pieces)
     np.testing.assert_allclose(actual, logits_as_given(model, tokens), atol=1e-4)
-
-
-def words(tokens):
-    return " ".join(f"w{token}" for token in tokens)
-
-
-def write_tokenizer(path, size=VOCABULARY, special=()):
-    pytest.importorskip("tokenizers")
-    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
-    settings = {
-        "version": "1.0",
-        "added_tokens": [{"id": k, "content": f"w{k}", "special": True} | flags for k in special],
-        "pre_tokenizer": {"type": "Whitespace"},
-        "model": {
-            "type": "WordLevel",
-            "vocab": {f"w{k}": k for k in range(size)},
-            "unk_token": "w0",
-        },
-    }
-    path.write_text(json.dumps(settings))
-    return path
 
 
 @pytest.fixture
@@ -79,11 +70,14 @@ def test_it_equals_the_model_when_driven_step_by_step(style, tmp_path):
     assert report.passed and report.difference.equal
     assert_equals_in_onnxruntime(tmp_path / "ready", model, TOKENS)
     moved = "positions" in [change.rule for change in report.changes]
-    assert moved == (style in ("counted", "window", "counted_window"))
+    assert moved == (style not in ("plain", "merged", "grouped", "grouped_window", "mask_of_pairs"))
+    inputs = [x.name for x in onnx.load(tmp_path / "ready/model.onnx").graph.input]
+    assert [x for x in inputs if "past" not in x] == ["input_ids", "attention_mask", "position_ids"]
 
 
-def test_the_cache_may_have_a_slot_for_each_counted_position(tmp_path):
-    assert prepared(decoder("counted", layers=1), tmp_path / "ready", slots=POSITIONS).passed
+@pytest.mark.parametrize("style", [{"positions": "counted"}, {"mask": "table"}], ids=str)
+def test_the_cache_may_have_a_slot_for_each_position(style, tmp_path):
+    assert prepared(decoder(**style, layers=1), tmp_path / "ready", slots=POSITIONS).passed
 
 
 def test_one_file_has_a_step_and_a_chunk(ready):
@@ -138,7 +132,7 @@ def test_packed_weights_are_widened_and_priced(tmp_path):
     weights = {"packed": packed, "scales": np.full(VOCABULARY, 0.05, np.float32)}
     model.graph.initializer.extend(onnx.numpy_helper.from_array(x, k) for k, x in weights.items())
     sizes = {"K": 32, "N": VOCABULARY, "block_size": 32, "domain": "com.microsoft"}
-    head = onnx.helper.make_node("MatMulNBits", ["x2", *weights], ["logits"], **sizes)
+    head = onnx.helper.make_node("MatMulNBits", ["kept", *weights], ["logits"], **sizes)
     model.graph.node[-1].CopyFrom(head)
     report = prepared(model, tmp_path / "ready")
     assert report.passed and "their 640 B" in report.changes[1].message
@@ -252,6 +246,8 @@ def test_generate_names_what_does_not_fit(ready, tokenizer, tmp_path):
     for size in 20, 60:
         with pytest.raises(mspy.Error, match=f"has {size} tokens, and the model has 40"):
             mspy.generate(ready, write_tokenizer(tmp_path / "other.json", size), "w1")
+    with pytest.raises(mspy.Error, match="has no encoder"):
+        mspy.generate(ready, tokenizer, "w1", inputs=TEXT)
     with pytest.raises(mspy.Error, match="is not a tokenizer"):
         mspy.generate(ready, ready / "report.json", "w1")
     with pytest.raises(mspy.Error, match="is not a prepared model"):

@@ -6,10 +6,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from helpers.decoders import words, write_tokenizer
 from helpers.onnx_text import oracle, read
 from onnx import numpy_helper
 
 import mspy
+from mspy.cli import execute
 
 BOARD, SLOTS, CHUNK, VOCABULARY = "Ascend310B4", 16, 8, 40
 STATES, PADDING = "encoder_hidden_states", "encoder_attention_mask"
@@ -172,13 +174,37 @@ def test_the_manuals_loop_writes_the_exports_own_text(tmp_path):
         mspy.generate(folder, "tokenizer.json", "a")
 
 
+@pytest.mark.parametrize("kind", ["merged", "with_past"])
+def test_generate_and_check_take_the_encoders_output(kind, tmp_path, capsys):
+    first, folder = exported("first", True), tmp_path / "ready"
+    long, short = (each | cross_keys(first, each) for each in (sample(7), sample(5)))
+    prepared(exported(kind, True), folder, [long])
+    tokens, keys = [1, 2], [f"past_key_values.{x}" for x in CROSS]
+    for _ in range(5):
+        tokens.append(
+            run(first, short | {"input_ids": np.array([tokens])})["logits"][0, -1].argmax()
+        )
+    names = [PADDING, *([STATES] if kind == "merged" else keys)]
+    np.savez(tmp_path / "heard.npz", **{x: short[x] for x in names})
+    tokenizer = write_tokenizer(tmp_path / "tokenizer.json")
+    command = f"generate {folder} --tokenizer {tokenizer} --inputs {tmp_path}/heard.npz"
+    assert execute([*command.split(), "--max_new_tokens", "5", "--prompt", "w1 w2"]) == 0
+    assert capsys.readouterr().out == f" {words(tokens[2:])}\n"
+    with pytest.raises(mspy.Error, match="not all of the one length 7"):
+        longer = sample(8) | cross_keys(first, sample(8))
+        mspy.generate(folder, tokenizer, "w1", inputs={x: longer[x] for x in names})
+    text = {x: short[x] for x in ("input_ids", PADDING, *keys)}
+    report = mspy.check(mspy.load(folder / "model.onnx"), [text], BOARD)
+    assert report.passed and report.next_token["positions"] == 12
+
+
 @pytest.mark.parametrize(
     ("kind", "samples", "message"),
     [
         ("merged", None, "is checked on the encoder's output"),
         ("merged", [{"input_ids": [[1]]}], rf"no `{STATES}` of the shape \[1, length, 32\]"),
         ("merged", [sample(5) | {STATES: np.ones((1, 5, 8))}], f"no `{STATES}` of the shape"),
-        ("merged", [sample(5), sample(6)], "is not all of the samples' one length"),
+        ("merged", [sample(5), sample(6)], "is not all of the one length 6"),
         ("with_past", [sample(5)], "has no `past_key_values.0.encoder.key`"),
         ("first", [sample(5)], "no input is a cache"),
     ],

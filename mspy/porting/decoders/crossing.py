@@ -1,12 +1,13 @@
 """An encoder-decoder model's decoder: what it takes from the encoder, and the mask it lacks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import cast
 
 import numpy as np
 
 from mspy.checking.samples import Sample
 from mspy.checking.subject import Subject
-from mspy.ir import Graph, TensorType, Value
+from mspy.ir import Array, Graph, TensorType, Value
 from mspy.passes.inference import infer
 from mspy.passes.legalise import builder_at, remove_dead
 from mspy.passes.simplify import simplify
@@ -16,7 +17,6 @@ from mspy.porting.decoders.interface import (
     BRANCH,
     ENCODER_MASK,
     ROWS,
-    TOKENS,
     DecoderPorts,
 )
 from mspy.porting.decoders.texts import Context, Passage, passages_in
@@ -45,9 +45,10 @@ class Crossing:
         shapes = {}
         for name, shape in self._decoder.context.items():
             axis = _along(len(shape))
-            shapes[name] = (1, *shape[1:axis], length, *shape[axis + 1 :])
+            size = length if shape[axis] < 0 else shape[axis]
+            shapes[name] = (1, *shape[1:axis], size, *shape[axis + 1 :])
         decoder = self._decoder._replace(context=shapes)
-        texts = [text._replace(context=_padded(text, shapes)) for text in texts]
+        texts = [text._replace(context=_padded(text.name, text.context, shapes)) for text in texts]
         if not self._computes:
             return decoder, texts, None
         cross = self._cross_model(decoder)
@@ -60,24 +61,9 @@ class Crossing:
         return decoder, [text._replace(context=with_keys(text.context)) for text in texts], cross
 
     def _passages(self, sample: Sample) -> list[Passage]:
-        given, texts = sample.load(), list(passages_in(sample))
-        dtypes = {x.name: x.dtype for x in self._graph.inputs}
-        arrays = {}
-        for name in self._wanted:
-            wanted, array = self._decoder.context[name], np.asarray(given.get(name, ()))
-            fits = array.ndim == len(wanted) and len(array) == len(texts) and array.size
-            sizes = zip(array.shape[1:], wanted[1:], strict=True)
-            if (
-                not fits
-                or array.dtype.kind not in "biuf"
-                or any(b not in (a, -1) for a, b in sizes)
-            ):
-                shape = [len(texts), *("length" if size < 0 else size for size in wanted[1:])]
-                raise InputError(
-                    f"`{sample.name}` has no `{name}` of the shape [{', '.join(map(str, shape))}]",
-                    hint=f"give `{TOKENS}` with what the decoder takes from the encoder",
-                )
-            arrays[name] = self._spill.store(array.astype(dtypes[name]))
+        texts = list(passages_in(sample))
+        wanted = [x for x in self._graph.inputs if x.name in self._wanted]
+        arrays = {x: self._spill.store(y) for x, y in _from_encoder(sample, wanted, len(texts))}
         return [
             text._replace(context={name: array[k : k + 1] for name, array in arrays.items()})
             for k, text in enumerate(texts)
@@ -100,6 +86,20 @@ class Crossing:
             f"the model does not compute `{names[0]}` from the encoder's output alone",
             hint="prepare the export's decoder_with_past_model.onnx",
         )
+
+
+def context_of(sample: Sample, model: Graph, decoder: DecoderPorts, cross: Graph | None) -> Context:
+    """What a prepared decoder takes from the encoder. `cross` computes missing keys, exactly."""
+    inputs = {x.name: x for x in model.inputs if x.name in decoder.context}
+    if cross := None if sample.load().keys() >= inputs.keys() else cross:
+        inputs = {x.name: x for x in (*cross.inputs, *inputs.values()) if x.rank < 4}
+    shapes = {name: cast(tuple[int, ...], x.shape) for name, x in inputs.items()}
+    context = _padded(sample.name, dict(_from_encoder(sample, [*inputs.values()], 1)), shapes)
+    if not cross:
+        return context
+    keys = Subject(cross).run([context[x.name] for x in cross.inputs])[1]
+    names = (name.replace("present", "past_key_values") for name in cross.output_names)
+    return {**context, **dict(zip(names, keys, strict=True))}
 
 
 def in_branch(given: Graph, cached: bool) -> Graph:
@@ -132,16 +132,36 @@ def _along(rank: int) -> int:
     return ROWS if rank == 4 else 1
 
 
-def _padded(text: Passage, shapes: Mapping[str, tuple[int, ...]]) -> Context:
-    lengths = {x.shape[_along(x.ndim)] for x in text.context.values()}
-    if all(x.shape == shapes[name] for name, x in text.context.items()):
-        return text.context
-    if ENCODER_MASK not in shapes or len(lengths) > 1:
+def _from_encoder(
+    sample: Sample, inputs: Sequence[Value], rows: int
+) -> Iterator[tuple[str, Array]]:
+    """The sample's array for each input, of any length."""
+    given = sample.load()
+    for x in inputs:
+        array, axis = np.asarray(given.get(x.name, ())), _along(x.rank)
+        sizes = (n if isinstance(n, int) else "size" for n in x.shape)
+        shape = [rows if k == 0 else "length" if k == axis else n for k, n in enumerate(sizes)]
+        fits = array.ndim == x.rank and array.size and array.dtype.kind in "biuf"
+        pairs = zip(array.shape, shape, strict=False)
+        if not fits or any(isinstance(n, int) and n != size for size, n in pairs):
+            raise InputError(
+                f"`{sample.name}` has no `{x.name}` of the shape [{', '.join(map(str, shape))}]",
+                hint="give all that the decoder takes from the encoder",
+            )
+        yield x.name, array.astype(x.dtype)
+
+
+def _padded(name: str, context: Context, shapes: Mapping[str, tuple[int, ...]]) -> Context:
+    if all(x.shape == shapes[key] for key, x in context.items()):
+        return context
+    lengths = {x.shape[_along(x.ndim)] for x in context.values()}
+    room = max(shapes[key][_along(x.ndim)] for key, x in context.items())
+    if ENCODER_MASK not in shapes or len(lengths) > 1 or max(lengths) > room:
         raise InputError(
-            f"what `{text.name}` has from the encoder is not all of the samples' one length",
-            hint=f"give one length: only a model with `{ENCODER_MASK}` hides padding",
+            f"what `{name}` has from the encoder is not all of the one length {room:,}",
+            hint=f"give that length: only a model with `{ENCODER_MASK}` takes a shorter one",
         )
     return {
-        name: np.pad(x, [(0, b - a) for a, b in zip(x.shape, shapes[name], strict=True)])
-        for name, x in text.context.items()
+        key: np.pad(x, [(0, b - a) for a, b in zip(x.shape, shapes[key], strict=True)])
+        for key, x in context.items()
     }

@@ -9,14 +9,16 @@ import numpy as np
 
 from mspy.ascend import Target
 from mspy.cann.options import AtcOptions
+from mspy.checking.samples import Feeder, Samples
 from mspy.formats.loading import load
-from mspy.ir import Array
-from mspy.passes.inference import infer
+from mspy.ir import Array, Graph
+from mspy.passes.inference import infer, typed
 from mspy.porting.atc import target_of
-from mspy.porting.decoders.interface import TOKENS, recognised, vocabulary_size
+from mspy.porting.decoders.crossing import context_of
+from mspy.porting.decoders.interface import TOKENS, DecoderPorts, recognised, vocabulary_size
 from mspy.porting.decoders.running import EmulatedHost, ExactHost, Host, pieces
-from mspy.porting.decoders.texts import Passage, Vocabulary, require_fit
-from mspy.porting.preparing.folder import MODEL, OPTION_FILES, PREPARED
+from mspy.porting.decoders.texts import NO_CONTEXT, Context, Passage, Vocabulary, require_fit
+from mspy.porting.preparing.folder import CROSS, MODEL, OPTION_FILES, PREPARED
 from mspy.support.errors import UsageError
 from mspy.support.files import StrPath, read_json
 
@@ -28,9 +30,7 @@ class Generation(NamedTuple):
     text: str  # Without the prompt.
     tokens: list[int]
     stop: str  # "special_token", "max_new_tokens" or "cache_full".
-    parts_at: int | None = (
-        None  # With `compare`: the first token that the exact run picks otherwise.
-    )
+    parts_at: int | None = None  # With `compare`: the first token that the exact run lacks.
     exact_text: str | None = None  # With `compare`.
 
 
@@ -40,6 +40,7 @@ def generate(
     prompt: str,
     max_new_tokens: int = NEW_TOKENS,
     *,
+    inputs: Samples | None = None,
     exact: bool = False,
     compare: bool = False,
     on_text: Callable[[str], object] | None = None,
@@ -47,7 +48,8 @@ def generate(
     """Continue the prompt with the likeliest tokens, on the emulator or `exact`ly, in float32.
 
     `folder` is what `prepare` wrote with a `cache_length`. `on_text` gets each new piece of the
-    text. `compare` also has the exact run continue the prompt. docs/decoders.md has the rest.
+    text. `compare` also has the exact run continue the prompt. `inputs` is one sample of what a
+    decoder takes from its encoder, if it has one. docs/decoders.md has the rest.
     """
     if not isinstance(max_new_tokens, int) or max_new_tokens < 1:
         raise UsageError(f"there cannot be {max_new_tokens!r} new tokens", hint="give 1 or more")
@@ -59,19 +61,16 @@ def generate(
     graph = load(Path(folder, MODEL))
     sized = infer(graph, shapes)
     decoder, chunk = recognised(sized), shapes[TOKENS][1]
-    if decoder.context:
-        raise UsageError(
-            f"`{folder}` holds the decoder of an encoder-decoder model, which needs its encoder",
-            hint="run it with the host's loop of docs/decoders.md",
-        )
+    context = _context(Path(folder), sized, decoder, inputs)
     size = vocabulary_size(sized, decoder.logits) or 0
     vocabulary = Vocabulary(tokenizer, size)
-    given = vocabulary.tokens(prompt)
+    given = vocabulary.tokens(prompt, marked=not context)  # Those marks are the encoder's.
     require_fit(Passage("--prompt", given), shapes[decoder.caches[0].past][2], size)
 
     def continued(host: Host, hears: Callable[[str], object] | None) -> Generation:
         tokens, said, stop = list[int](), "", "cache_full"
         before = vocabulary.text(given.tolist())
+        host.restart(context)
 
         def text() -> str:  # With the prompt, since a token's spaces may depend on what precedes.
             whole = vocabulary.text([*given.tolist(), *tokens])
@@ -98,6 +97,22 @@ def generate(
     return ours._replace(
         parts_at=next((k for k, (a, b) in pairs if a != b), None), exact_text=theirs.text
     )
+
+
+def _context(folder: Path, model: Graph, decoder: DecoderPorts, inputs: Samples | None) -> Context:
+    if not decoder.context:
+        if inputs is None:
+            return NO_CONTEXT
+        raise UsageError(f"the decoder in `{folder}` has no encoder", hint="leave --inputs out")
+    cross = typed(load(folder / CROSS)) if (folder / CROSS).exists() else None
+    samples = [] if inputs is None else Feeder(cross or model).samples(inputs)
+    if len(samples) != 1:
+        wanted = cross.inputs[0].name if cross else next(iter(decoder.context))
+        raise UsageError(
+            f"`{folder}` holds the decoder of an encoder-decoder model, which needs its encoder",
+            hint=f"give --inputs with one sample of what that returns, such as `{wanted}`",
+        )
+    return context_of(samples[0], model, decoder, cross)
 
 
 def _likeliest(host: Host, prompt: Array, chunk: int) -> Iterator[int]:

@@ -19,7 +19,7 @@ from mspy.porting.decoders import texts
 from mspy.porting.decoders.crossing import Crossing
 from mspy.porting.decoders.interface import ROWS, TOKENS, recognised, vocabulary_size
 from mspy.porting.decoders.running import Continuation, ExactHost, chunk_for, pieces, read_whole
-from mspy.porting.decoders.static import Cleaner, static_forms
+from mspy.porting.decoders.static import Cleaner, static_forms, with_all_logits
 from mspy.porting.decoders.texts import Passage, TextOptions, Vocabulary
 from mspy.porting.preparing.comparing import TOLERANCE, Difference
 from mspy.support.errors import Error, LimitError, UnsupportedError, UsageError
@@ -61,6 +61,10 @@ class GivenDecoder:
             raise UsageError("--text and --tokenizer need each other", hint="give both")
         self.graph = graph = as_parsed(graph)
         self.ports = recognised(graph)
+        self._changes: list[Change] = []
+        if whole := with_all_logits(graph, self.ports):
+            self.graph = graph = whole
+            self._changes.append(Change("logits", (), "it scored only the last token, and now all"))
         self.is_prepared = self._returns_new_rows()
         if self.is_prepared and slots not in (None, self.ports.slots):
             raise UsageError(
@@ -146,13 +150,13 @@ class GivenDecoder:
     def static(self, clean: Cleaner) -> tuple[Graph, list[Change]]:
         """The first form with a cache of fixed length that equals the model in float32."""
         if self.is_prepared:
-            return self.graph, []
+            return self.graph, [*self._changes]
         self._probe()  # Its faults are the model's own.
         why = ""
         for graph, changes in static_forms(self.graph, self.ports, self.slots, clean):
             try:
                 if (apart := self.difference(graph)).equal:
-                    return graph, changes
+                    return graph, [*changes, *self._changes]
                 why = f"its logits are {apart.distance:.3g} from the given model's, in float32"
             except Error as error:
                 why = error.message

@@ -5,20 +5,21 @@ text. Exporters write it in many ways, so it is found by its values.
 """
 
 import contextlib
-from typing import Final
+from collections.abc import Iterator
+from typing import Final, cast
 
 import numpy as np
 
 from mspy.checking.exact import run_wide
-from mspy.ir import Array, Graph, TensorType, Value
+from mspy.ir import Array, Graph, Node, TensorType, Value
 from mspy.passes.inference import infer
-from mspy.passes.legalise import builder_at
+from mspy.passes.legalise import builder_at, remove_dead
 from mspy.porting.decoders.interface import DecoderPorts
 from mspy.primitives.math.arithmetic import Add, Sub
 from mspy.primitives.math.cast import Cast
-from mspy.primitives.math.logic import Greater, GreaterEqual, Less, LessEqual
-from mspy.primitives.tensor.shape import Reshape, Shape
-from mspy.primitives.tensor.slicing import Concat
+from mspy.primitives.math.logic import Greater, GreaterEqual, Less, LessEqual, LogicalAnd
+from mspy.primitives.tensor.shape import ExpandDims, Identity, Reshape, Shape
+from mspy.primitives.tensor.slicing import Concat, StridedSliceOnnx
 from mspy.support.errors import InputError
 
 _NEW: Final = 3
@@ -50,6 +51,51 @@ def read_positions(graph: Graph, decoder: DecoderPorts, positions: Value, slots:
                 node.set_inputs(inputs)
                 changed = True
     return changed
+
+
+def read_band_tables(graph: Graph, positions: Value, slots: int, most: int) -> bool:
+    """GPT-2 and its kin cut their causal mask from a table with a row for each position.
+
+    The mask is made from the positions where the table is a sliding window, or has fewer than
+    `most` rows. False if there is no such table.
+    """
+    cuts = [
+        (cut, window)
+        for table in graph.constants
+        if (window := _band_width(table.constant))
+        and window < max(cast(int, table.shape[-1]), most)
+        for cut in _cuts_of(table)
+    ]
+    for cut, window in cuts:
+        with builder_at(cut):
+            keys, queries = key_places(positions, slots), Reshape()(positions, [-1, 1])
+            band = LogicalAnd()(LessEqual()(keys, queries), Greater()(keys, Sub()(queries, window)))
+            band = ExpandDims()(band, list(range(rank))) if (rank := cut.output.rank - 2) else band
+            cut.output.replace_uses(Cast(to=cut.output.dtype)(band))
+    remove_dead(graph)
+    return bool(cuts)
+
+
+def _band_width(table: Array | None) -> int:
+    """How many keys each query sees, if the array is a square mask that hides the future."""
+    if table is None or table.ndim < 2 or table.size != (rows := table.shape[-1]) ** 2:
+        return 0
+    if rows <= _NEW or table.shape[-2] != rows or table.flat[0] != 1 or table.flat[1] != 0:
+        return 0
+    square = table.reshape(rows, rows)
+    width = int(np.count_nonzero(square[-1]))
+    band = np.tri(rows, dtype=bool) & ~np.tri(rows, k=-width, dtype=bool)
+    return width if np.array_equal(square, band) else 0
+
+
+def _cuts_of(table: Value, is_cut: bool = False) -> Iterator[Node]:
+    """The last slice on each way from the table."""
+    users = [node for node in table.users if node.inputs[0] is table]
+    onward = [x for x in users if isinstance(x.op, StridedSliceOnnx | Identity | Cast)]
+    for node in onward:
+        yield from _cuts_of(node.output, is_cut or isinstance(node.op, StridedSliceOnnx))
+    if is_cut and table.producer and len(onward) < len(table.users):
+        yield table.producer
 
 
 def _from_shapes(graph: Graph, decoder: DecoderPorts, slots: int) -> dict[Value, Array]:

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from mspy.cann.changes import Change
-from mspy.ir import Graph, TensorType, Value, infer_graph, symbol
+from mspy.ir import Dim, Graph, TensorType, Value, infer_graph, symbol
 from mspy.ir.dtypes import FLOATS, INT64
 from mspy.passes.folding import nested_graphs
 from mspy.passes.inference import infer
@@ -25,7 +25,8 @@ from mspy.porting.decoders.interface import (
     DecoderPorts,
     recognised,
 )
-from mspy.porting.decoders.places import read_positions
+from mspy.porting.decoders.places import read_band_tables, read_positions
+from mspy.porting.decoders.running import chunk_for
 from mspy.primitives.builder import Builder
 from mspy.primitives.contract.build import constant
 from mspy.primitives.contrib.family import finite
@@ -35,6 +36,7 @@ from mspy.primitives.math.cast import Cast
 from mspy.primitives.math.logic import Select
 from mspy.primitives.nn.attention import Attention
 from mspy.primitives.tensor.generate import iota
+from mspy.primitives.tensor.indexing import Gather
 from mspy.primitives.tensor.slicing import Concat, StridedSliceOnnx
 from mspy.support.text import byte_size
 
@@ -46,16 +48,53 @@ def static_forms(
     given: Graph, decoder: DecoderPorts, slots: int, clean: Cleaner
 ) -> Iterator[tuple[Graph, list[Change]]]:
     """Forms that may equal the model, the plainest first. Only a run can tell which one does."""
-    graph = _with_slots(given, decoder, slots, clean)
+    graph, had_tables = _with_slots(given, decoder, slots, clean)
     message = f"ATC compiles fixed shapes: {slots:,} slots, of which only the new rows are returned"
     changes = [Change("cache", (), message), *_widening(graph)]
     if MASK not in decoder.dtypes:
         changes.append(Change("mask", (), f"it gains `{MASK}`, to hide the cache's free slots"))
-    yield graph, changes
+    message = f"it counted positions from its cache's length, and must read `{POSITIONS}`"
+    counted = [*changes, Change("positions", (), message)]
+    yield graph, counted if had_tables else changes
     graph = graph.copy()
     if read_positions(graph, recognised(graph), _input(graph, POSITIONS), slots):
-        message = f"it counted positions from its cache's length, and must read `{POSITIONS}`"
-        yield clean(graph), [*changes, Change("positions", (), message)]
+        yield clean(graph), counted
+
+
+def with_all_logits(given: Graph, decoder: DecoderPorts) -> Graph | None:
+    """A copy that scores every token, if the model cuts all but the last off before its head."""
+    at = given.output_names.index(decoder.logits)
+    if _length(given.outputs[at]) == _length(_input(given, TOKENS)):
+        return None
+    graph, sized = given.copy(), infer(given, decoder.shapes(decoder.slots or 1, 2))
+    twins = dict(zip(sized.nodes, graph.nodes, strict=True))
+    last = value = sized.outputs[at]
+    while (node := value.producer) and value.tensor.ranked:
+        if value.shape[:-1] not in ((1,), (1, 1)):
+            break
+        last = value if value.rank == 3 else last
+        sources = [x for x in node.inputs if x and x.constant is None]
+        if len(sources) != 1:
+            break
+        value = sources[0]
+        if isinstance(node.op, StridedSliceOnnx | Gather) and _length(value) == 2:
+            whole = twins[node].inputs[0]
+            assert last.producer and whole
+            twins[last.producer].output.replace_uses(whole)
+            remove_dead(graph)
+            _forget_declared_types(graph)
+            return infer(graph)
+    return None
+
+
+def _length(x: Value) -> Dim | None:
+    return x.shape[1] if x.tensor.ranked and x.rank > 1 else None
+
+
+def _forget_declared_types(graph: Graph) -> None:
+    for each in nested_graphs(graph):
+        for value in (y for node in each.nodes for y in node.outputs):
+            value.declared = None
 
 
 def _widening(graph: Graph) -> Iterator[Change]:
@@ -68,12 +107,13 @@ def _widening(graph: Graph) -> Iterator[Change]:
         yield Change("packed_weights", tuple(packed), message)
 
 
-def _with_slots(given: Graph, decoder: DecoderPorts, slots: int, clean: Cleaner) -> Graph:
+def _with_slots(
+    given: Graph, decoder: DecoderPorts, slots: int, clean: Cleaner
+) -> tuple[Graph, bool]:
+    """The graph, and whether it cut its masks from tables that do not serve a fixed cache."""
     graph = in_branch(given, True)  # A cache of fixed length is never empty.
     graph = infer(graph, decoder.shapes(slots, -1))
-    for each in nested_graphs(graph):
-        for value in (y for node in each.nodes for y in node.outputs):
-            value.declared = None
+    _forget_declared_types(graph)
     _take_usual_inputs(graph, decoder, slots)
     infer_graph(graph)
     if BRANCH in decoder.dtypes or MASK not in decoder.dtypes:
@@ -81,6 +121,8 @@ def _with_slots(given: Graph, decoder: DecoderPorts, slots: int, clean: Cleaner)
     # These count their keys' places inside, where no rewrite reaches.
     legalise(graph, lambda node: not _counts_keys(node.op, MASK in decoder.dtypes))
     mask, positions = _input(graph, MASK), _input(graph, POSITIONS)
+    if had_tables := read_band_tables(graph, positions, slots, slots + chunk_for(slots)):
+        infer_graph(graph)
     spell_attention(graph, mask, positions, slots)
     if MASK not in decoder.dtypes:
         usual = decoder._replace(dtypes=dict.fromkeys((TOKENS, MASK, POSITIONS), INT64))
@@ -95,7 +137,7 @@ def _with_slots(given: Graph, decoder: DecoderPorts, slots: int, clean: Cleaner)
     remove_dead(graph)
     graph = clean(graph)
     graph.inputs[:] = [x for x in graph.inputs if x.users or x.name not in decoder.context]
-    return graph
+    return graph, had_tables
 
 
 def _take_usual_inputs(graph: Graph, decoder: DecoderPorts, slots: int) -> None:

@@ -88,10 +88,11 @@ class Vocabulary:
             )
         self.special = {x["id"] for x in settings.get("added_tokens", ()) if x.get("special")}
 
-    def tokens(self, text: str) -> Array:
+    def tokens(self, text: str, marked: bool = True) -> Array:
+        """If `marked`, with what the tokenizer puts around a text, such as <s>."""
         if any("\ud800" <= character <= "\udfff" for character in text):
             raise InputError("the text is not valid Unicode", hint="give it in UTF-8")
-        return np.array(self._tokenizer.encode(text).ids, np.int64)
+        return np.array(self._tokenizer.encode(text, add_special_tokens=marked).ids, np.int64)
 
     def text(self, tokens: Sequence[int]) -> str:
         return str(self._tokenizer.decode(list(tokens)))
@@ -99,7 +100,7 @@ class Vocabulary:
     def passages(self, path: StrPath, slots: int) -> Iterator[Passage]:
         """The file, in parts that fit the cache. Each begins as a text does, as with <s>."""
         text = read_text(path, "text")
-        tokens, bare = self.tokens(text), self._tokenizer.encode(text, add_special_tokens=False).ids
+        tokens, bare = self.tokens(text), self.tokens(text, marked=False)
         if not len(bare):
             raise InputError(f"`{path}` holds no text", hint="give a few paragraphs")
         lead = tokens.tolist().index(bare[0])
