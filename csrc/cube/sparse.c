@@ -3,6 +3,7 @@
  * terms pick their rows from a chunk of B, which stays in the first-level cache. */
 #include "cube/sparse.h"
 
+#include "cube/terms.h"
 #include "cube/transpose.h"
 #include "simd/compress.h"
 #include "vector/tile.h"
@@ -195,15 +196,9 @@ MS_INLINE void multiply(const multiplication job, bool resumes) {
         for (const term *end = job.ends[pixel + 1]; at < end; at++) {
             const float *b = job.packed + *(const uint8_t *)at * ROW;
             __asm__("" : "+r"(b)); /* An indexed address costs Intel's cores a second slot. */
-            const ms_part a = (ms_part)(((ms_bits){0} + *at) & ~(term)K_BITS);
-            EACH_PANEL(c) MS_EACH_PART(p) {
-                const ms_part row = part_load(b + c * MS_LANES + p * MS_PART_LANES);
-#if defined(MS_ISA_PORTABLE)
-                sums[c].part[p] += a * row; /* The product is exact. */
-#else
-                sums[c].part[p] = part_fma(a, row, sums[c].part[p]);
-#endif
-            }
+            ms_vec a;
+            MS_EACH_PART(p) a.part[p] = (ms_part)(((ms_bits){0} + *at) & ~(term)K_BITS);
+            EACH_PANEL(c) sums[c] = ms_add_term(true, a, ms_load(b + c * MS_LANES), sums[c]);
         }
         if (job.bias) EACH_PANEL(c) sums[c] = ms_add(sums[c], ms_load(job.bias + c * MS_LANES));
         EACH_PANEL(c) ms_store(memory + c * job.sums_stride, sums[c]);

@@ -2,6 +2,7 @@
  * row, and keeps as many rows of A staged as a window spans. */
 #include "cube/stencil.h"
 
+#include "cube/terms.h"
 #include "simd/transpose.h"
 #include "vector/tile.h"
 
@@ -34,14 +35,7 @@ MS_INLINE void tile(bool splats, int width, size_t step, const line *job, const 
         __asm__("" : "+r"(a)); /* Else each sum gets an address of its own. */
         const ms_vec weight = vector_at(splats, weights);
         weights += MS_LANES;
-        EACH_SUM(r) {
-            const ms_vec x = ms_load(a + r * step);
-#if defined(MS_ISA_PORTABLE) /* It may lack a fused instruction. */
-            sums[r] = job->exact ? ms_add(ms_mul(x, weight), sums[r]) : ms_fma(x, weight, sums[r]);
-#else
-            sums[r] = ms_fma(x, weight, sums[r]);
-#endif
-        }
+        EACH_SUM(r) sums[r] = ms_add_term(job->exact, ms_load(a + r * step), weight, sums[r]);
     }
     if (job->bias) {
         const ms_vec bias = vector_at(splats, job->bias);

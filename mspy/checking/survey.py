@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Final
 from weakref import WeakSet
 
+from mspy import kernels as k
 from mspy.checking.exact import Results, run_wide
 from mspy.checking.lockstep import SMALL, Reading
 from mspy.checking.metrics import FLOAT16_MAX, is_float, largest_finite, value_range
@@ -105,7 +106,7 @@ class Survey:
                 unit = tuple(dict.fromkeys(map(entry_of.__getitem__, nodes)))
                 for entry in unit:
                     entry.unit = max(entry.unit, unit, key=len)
-                    entry.on_cube |= op.op.fusion == "cube"
+                    entry.on_cube |= isinstance(op.op, k.CubeKernel | k.RecurrentKernel)
 
     def reports(self) -> Iterator[NodeReport]:
         self._reach_control(self._graph)

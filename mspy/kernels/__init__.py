@@ -9,3 +9,4 @@ from mspy.kernels.images import *  # noqa: F403
 from mspy.kernels.lines import *  # noqa: F403
 from mspy.kernels.moves import *  # noqa: F403
 from mspy.kernels.quantisers import *  # noqa: F403
+from mspy.kernels.recurrent import *  # noqa: F403

@@ -41,6 +41,10 @@ MORE_CALLS = [
         call(f"Bitwise{name}", *[ints(3, 5, low=0, high=9, dtype=np.int32)] * 2)
         for name in ("And", "Or", "Xor")
     ),
+    *(
+        call(kind, floats(3, 2, 4), weight(1, gates * 5, 4), weight(1, gates * 5, 5))
+        for kind, gates in [("LSTM", 4), ("GRU", 3)]
+    ),
     call("Identity", floats(3, 5, dtype=np.float16)),
 ]
 

@@ -62,6 +62,16 @@ def _assigned(use: Use, policy: Policy, wide: bool, *given: DeviceType) -> Use:
         if op.rounds:
             written = policy.row(k.TensorMove, given[0].model, written)[0]
         takes[0] = takes[2] = written
+    elif isinstance(op, k.RecurrentKernel):  # Its products and its cell each choose a dtype.
+        read, sums = policy.row(k.BatchMatMul, given[0].model, takes[0])
+        if lack := op.lacks(use, read, policy.target.chip):
+            raise Declined(lack, "let it be lowered")
+        written, op = (
+            policy.row(k.Add, given[0].model, sums)[1],
+            op.replace(product_dtype=sums.name),
+        )
+        for position in floats:
+            takes[position] = op.takes(position, read, written)
     elif isinstance(op, k.KernelOp) and floats:
         first = given[next((i for i in floats if not use.constant[i]), floats[0])]
         read, written = row(first.model, first.dtype)

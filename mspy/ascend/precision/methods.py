@@ -23,7 +23,7 @@ _TYPES: Final[dict[type, tuple[str, tuple[str, ...]]]] = {  # In kernel JSON, an
     k.Sqrt: ("Sqrt", ("Sqrt",)),
     k.Softmax: ("Softmax", ("SoftmaxV2",)),
     k.GeLU: ("Gelu", ("Gelu",)),
-    k.Sigmoid: ("Sigmoid", ("Sigmoid",)),
+    **dict.fromkeys((k.Sigmoid, k.CommonLSTM, k.CommonGRU), ("Sigmoid", ("Sigmoid",))),
 }
 HAVE_METHODS: Final = frozenset(_TYPES)
 
@@ -45,14 +45,15 @@ def choose_methods(graph: DeviceGraph, target: Target) -> DeviceGraph:
         if type(op := node.op) in _TYPES:
             x, (kernel, names) = node.inputs[0], _TYPES[type(op)]
             asked = [modes[name] for name in (*node.origins, *names, "*") if name in modes]
+            in_cell = isinstance(op, k.RecurrentKernel)  # Its gates follow an Add, in y's dtype.
             graph.source.methods[method_key(node)] = method_of(
                 kernel,
-                node.source.inputs[0].dtype,
+                (node.source.outputs if in_cell else node.source.inputs)[0].dtype,
                 asked[0] if asked else "",
                 isinstance(op, k.Softmax)
                 and x in tiled
                 and runs_along_whole_tiles(x.shape, op.axis),
-                x.producer is not None and x.producer.op.fusion == "cube",
+                not in_cell and x.producer is not None and x.producer.op.fusion == "cube",
             )
     return graph
 

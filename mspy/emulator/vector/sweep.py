@@ -174,6 +174,11 @@ class Sweep:
         if tensor in self._kernel.outputs:
             self._outputs.append(tensor)
 
+    def rounded(self, node: Node, exact: Expression, dtype: DType) -> Expression:
+        """A step within `node`, over the whole pass, whose rounding counts as the node's."""
+        self._count(node, exact, dtype, self.domain(self._shape, node))
+        return self._round(exact, dtype)
+
     def as_half(self, exact: Expression) -> Expression:
         """A step within a kernel that stays in float16."""
         return self._round(exact, FLOAT16)
