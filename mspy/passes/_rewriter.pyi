@@ -25,6 +25,9 @@ class Site:
     @property
     def folder(self) -> ConstantFolder: ...
     @property
+    def nested(self) -> bool:
+        """Whether the graph is a subgraph."""
+    @property
     def node(self) -> Node:
         """The node that the root of the pattern matched."""
     @property

@@ -37,7 +37,8 @@ cdef class Site:
     cdef object rules, builder
     cdef Node settled  # The last node that this sweep is done with.
     cdef object passed  # The mark of all of them.
-    cdef bint first_sweep, nested
+    cdef readonly bint nested
+    cdef bint first_sweep
     cdef Py_ssize_t fuel
     cdef dict traits, memo, answers
     cdef dict awake  # Node -> how many nodes further down it wakes in turn.

@@ -93,3 +93,18 @@ def test_a_cache_may_start_empty(keys):
     body = f"k = {keys}  z = Concat<axis = -1>(k, k)  s = Size(past)  y = Less(0, s)"
     feeds = [{"past": np.ones((2, size), "f4")} for size in (0, 2)]
     assert "Less" in op_types(simplified(snippet("[2,p] past", body), feeds))
+
+
+@pytest.mark.parametrize("plus_zero", ["Add(x, 0.0)", "Sub(x, -0.0)"])
+@pytest.mark.parametrize("reader", ["Reciprocal(n)", "Div(1.0, n)", "Pow(n, -1.0)"])
+def test_a_zero_keeps_its_sign_on_the_way_to_a_divisor(plus_zero, reader):
+    graph = read(snippet("[2,1] x", f"a = {plus_zero}  n = Neg(a)  y = {reader}"))
+    x = np.array([[0.0], [-0.0]], "f4")
+    for result in mspy.run(mspy.simplify(graph), [x]), mspy.compile(graph).run([x]):
+        (y,) = result.values()
+        assert (y < -6e4).all()
+
+
+def test_adding_zero_goes_where_no_divisor_sees_the_sign():
+    model = snippet("[2] x", "a = Add(x, 0.0)  e = Exp(a)  y = Div(a, e)")
+    assert op_types(written(mspy.simplify(read(model)))) == ["Exp", "Div"]

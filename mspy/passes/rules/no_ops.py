@@ -17,6 +17,7 @@ from mspy.passes.rules.facts import (
     same_shape,
     shape_of,
 )
+from mspy.passes.rules.zeros import sign_of_zero_matters
 from mspy.primitives.math.arithmetic import Add, ClipByValue, Mul, Pow, RealDiv, Sub, Variadic
 from mspy.primitives.math.cast import Cast, CastLike
 from mspy.primitives.math.logic import LogicalAnd, LogicalNot, LogicalOr, LogicalXor, Select
@@ -105,7 +106,9 @@ def _keeps_minus_zero(at: Site, x: Value, other: Value) -> bool:
     exact=_keeps_minus_zero,
 )
 def drop_adding_zero(at: Site, x: Value, other: Value) -> Replacement:
-    return x if is_filled_with(other, 0) and same_shape(x, at.output) else None
+    if not is_filled_with(other, 0) or not same_shape(x, at.output):
+        return None
+    return x if _keeps_minus_zero(at, x, other) or not sign_of_zero_matters(at) else None
 
 
 @rule(
