@@ -7,11 +7,11 @@ and so it can in rounding a size or an index that was computed in floats.
 
 from collections.abc import Callable, Iterable
 
-from mspy.ir import Graph, Node, Value
-from mspy.ir.dtypes import FLOATS, INTEGERS
+from mspy.ir import Graph, Node
+from mspy.ir.dtypes import INTEGERS
 from mspy.passes.folding import nested_graphs
 from mspy.passes.rewriting import Rule
-from mspy.passes.rules.facts import operands
+from mspy.passes.rules.facts import is_float, operands
 from mspy.primitives.elementwise import Elementwise
 from mspy.primitives.math.arithmetic import Mod
 from mspy.primitives.math.cast import Cast
@@ -38,7 +38,7 @@ def delicate_values(graph: Graph) -> set[str]:
     """
     nodes = graph.nodes
     found = [node for node in nodes if type(node.op) in _ENDS]
-    sums = [node for node in found if type(node.op) is CumSum and _is_float(node.output)]
+    sums = [node for node in found if type(node.op) is CumSum and is_float(node.output)]
     ends = [node for node in found if type(node.op) in _QUANTISERS]
     ends += (node for node in _reached(sums, _carriers_after) if isinstance(node.op, Sin | Cos))
     steps = list(filter(_rounds, found))
@@ -60,12 +60,8 @@ def sparing(rule: Rule, names: set[str]) -> Rule:
     return rule.where_exact(lambda at: bool(at.output.name) and at.output.name not in names)
 
 
-def _is_float(value: Value | None) -> bool:
-    return getattr(value and value.type, "dtype", None) in FLOATS
-
-
 def _rounds(node: Node) -> bool:
-    if type(node.op) not in _STEPS or not _is_float(node.inputs[0]):
+    if type(node.op) not in _STEPS or not is_float(node.inputs[0]):
         return False
     return not isinstance(node.op, Cast) or node.op.to in INTEGERS
 

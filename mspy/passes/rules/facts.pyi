@@ -14,6 +14,7 @@ def items_of(value: Value | None) -> tuple[Any, ...] | None:
 def numbers_of(value: Value | None) -> tuple[Any, ...] | None:
     """The elements of a small tensor, if all are plain numbers."""
 
+def is_float(value: Value | None) -> bool: ...
 def may_be_float(value: Value | None) -> bool: ...
 def op_of(node: Node) -> Any:
     """The operator of a node whose kind a pattern has checked."""

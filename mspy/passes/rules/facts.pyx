@@ -35,6 +35,11 @@ cpdef tuple numbers_of(Value value):
     return None if kind is None else kind.concrete
 
 
+def is_float(Value value):
+    kind = tensor_type(value)
+    return kind is not None and kind.dtype in FLOATS
+
+
 def may_be_float(Value value):
     kind = tensor_type(value)
     return kind is None or kind.dtype in FLOATS

@@ -4,8 +4,8 @@ from mspy.checking.metrics import FLOAT16_MAX
 from mspy.checking.subject import all_nodes
 from mspy.device import Chip
 from mspy.ir import Graph, Node, Value
-from mspy.ir.dtypes import FLOATS
 from mspy.passes.inference import typed
+from mspy.passes.rules.facts import is_float
 from mspy.porting.rescaling.bounds import Bounds
 from mspy.porting.rescaling.input_ranges import InputRanges
 
@@ -26,8 +26,8 @@ def proven_nodes(
     bounds = Bounds(graph, input_range or {}, chip is None or sums_narrowly(chip))
     verdicts: dict[str, bool] = {}
     for node in all_nodes(graph):
-        peaks = [bounds[x].box.peak for x in node.inputs if x and _is_float(x)]
-        peaks += map(bounds.peak, filter(_is_float, _needed_outputs(node)))
+        peaks = [bounds[x].box.peak for x in node.inputs if x and is_float(x)]
+        peaks += map(bounds.peak, filter(is_float, _needed_outputs(node)))
         if peaks:
             verdicts[node.name] = verdicts.get(node.name, True) and max(peaks) <= FLOAT16_MAX
     return verdicts
@@ -35,8 +35,3 @@ def proven_nodes(
 
 def _needed_outputs(node: Node) -> list[Value]:
     return [y for y in node.outputs if y.use_count or not y.index]
-
-
-def _is_float(value: Value) -> bool:
-    dtype = getattr(value.type, "dtype", None)
-    return dtype is not None and dtype in FLOATS
