@@ -2,10 +2,12 @@
 
 import contextlib
 import itertools
+import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Final, NamedTuple
 
+import msgspec
 import numpy as np
 
 from mspy.ascend.graph import KernelLaunch
@@ -24,7 +26,7 @@ from mspy.ir import Array, Graph, infer_graph
 from mspy.ir.dtypes import NATIVE
 from mspy.support.errors import Error
 from mspy.support.files import StrPath
-from mspy.support.folders import FolderKind, OpenFolder
+from mspy.support.folders import FolderKind, OpenFolder, content_crc32
 from mspy.support.records import Count, Record
 from mspy.tbe import dumps
 
@@ -81,6 +83,7 @@ class _Index(Record):
     profiles: tuple[_Profile, ...]
     host_graphs: dict[str, StoredGraph]
     weights_crc32: Count | None = None  # The first release wrote none.
+    kernels_crc32: dict[str, Count] = msgspec.field(default_factory=dict)
 
 
 def _tag_steps(index: dict[str, Any]) -> None:
@@ -99,6 +102,7 @@ COMPILED: Final = FolderKind(
     required=(_KERNELS,),
     optional=r"weights\.bin|kernels/\w+_[0-9a-f]{16}\.json",
     migrations=[_tag_steps],
+    checksummed=True,
 )
 
 
@@ -118,11 +122,17 @@ def write(contents: Contents, path: StrPath) -> None:
     profiles = tuple(_Profile(variant.manifest, variant.summary) for variant in contents.variants)
     with COMPILED.writing(path) as folder:
         (folder.path / _KERNELS).mkdir()
-        for key, document in contents.documents.items():
-            folder.write_text(f"{_KERNELS}/{key}.json", dumps(document, indent=4) + "\n")
-        crc32 = folder.write_bytes(_WEIGHTS, _spaced(regions))
+        texts = {key: dumps(document, indent=4) for key, document in contents.documents.items()}
+        for key, text in texts.items():
+            folder.write_text(f"{_KERNELS}/{key}.json", text + "\n")
+        checksums = (
+            folder.write_bytes(_WEIGHTS, _spaced(regions)),
+            {key: content_crc32(json.loads(text)) for key, text in texts.items()},
+        )
         folder.write_index(
-            _Index(contents.soc_version, contents.precision_mode, places, profiles, hosted, crc32)
+            _Index(
+                contents.soc_version, contents.precision_mode, places, profiles, hosted, *checksums
+            )
         )
 
 
@@ -151,10 +161,16 @@ def read(path: StrPath) -> Contents:
             index.soc_version,
             index.precision_mode,
             [Variant(profile.manifest, profile.summary) for profile in index.profiles],
-            {key: folder.read_object(f"{_KERNELS}/{key}.json") for key in keys},
+            {key: _document(folder, index, key) for key in keys},
             regions[: max(used, default=-1) + 1],  # The rest belong to host graphs.
             _host_graphs(folder, index, regions),
         )
+
+
+def _document(folder: OpenFolder, index: _Index, key: str) -> dict[str, Any]:
+    document = folder.read_object(name := f"{_KERNELS}/{key}.json")
+    folder.require_unchanged(name, document, index.kernels_crc32.get(key))
+    return document
 
 
 def _interface(manifest: Manifest) -> object:

@@ -40,6 +40,7 @@ class FolderKind(NamedTuple):
     # The first takes the data of an index from version 1 to 2, in place, and so on.
     migrations: Sequence[Callable[[dict[str, Any]], None]] = ()
     sealed: bool = False  # Whether the index holds a digest of itself, and so cannot be edited.
+    checksummed: bool = False  # Whether it holds its CRC-32, without which it opens unchecked.
 
     @property
     def version(self) -> int:
@@ -86,6 +87,7 @@ class OpenFolder:
     def __init__(self, kind: FolderKind, path: Path) -> None:
         self._kind, self._given = kind, path
         self.path = path.absolute()  # Files may be read long after the folder was opened.
+        self._checked = False  # Whether the index has a checksum, and so vouches for other files.
 
     def damaged(self, cause: str) -> FileError:
         message = f"the {self._kind.noun} in `{self._given}` is damaged: {cause}"
@@ -95,7 +97,9 @@ class OpenFolder:
         data = {"format_version": self._kind.version} | to_data(index)
         if self._kind.sealed:
             data["sha256"] = digest(data)
-        self.write_text(self._kind.index_file, json.dumps(data) + "\n")
+        text = json.dumps(data).encode()
+        last = b', "crc32": %d' % zlib.crc32(text) if self._kind.checksummed else b""
+        self.write_bytes(self._kind.index_file, [memoryview(text)[:-1], last, b"}\n"])
 
     def read_index(self, record: type[T]) -> T:
         """The index as this release would write it, whichever release did."""
@@ -111,9 +115,20 @@ class OpenFolder:
             )
         if kind.sealed and data.get("sha256") != digest(data):
             raise self.damaged(f"{kind.index_file} has been changed since it was written")
+        self._checked = kind.checksummed and "crc32" in data
+        if self._checked:
+            self.require_unchanged(kind.index_file, data, data.pop("crc32"))
         for migrate in kind.migrations[version - 1 :]:
             migrate(data)
         return from_data(record, data)
+
+    def require_unchanged(self, name: str, data: object, crc32: object) -> None:
+        if self._checked and content_crc32(data) != crc32:
+            error = self.damaged(f"{name} has been changed since it was written")
+            error.hint = (
+                f"{error.hint}. To keep an edit, remove `crc32` from {self._kind.index_file}"
+            )
+            raise error
 
     def write_text(self, name: str, text: str) -> None:
         self.write_bytes(name, [text.encode()])
@@ -147,6 +162,11 @@ class OpenFolder:
         if crc32 is not None and crc32 != checksum(data):
             raise self.damaged(f"{name} has been changed since it was written")
         return data
+
+
+def content_crc32(data: object) -> int:
+    """Of what a JSON file says, whatever its spacing and line endings."""
+    return zlib.crc32(json.dumps(data).encode())
 
 
 def digest(index: dict[str, Any]) -> str:

@@ -60,6 +60,9 @@ def test_the_emulator_runs_what_the_kernel_files_say(tmp_path):
     mspy.compile(graph, fuse=False).save(tmp_path)
     (kernel,) = (tmp_path / "kernels").glob("floor_*")
     kernel.write_text(kernel.read_text().replace('"Floor"', '"Ceil"'))
+    with pytest.raises(FileError, match=r"kernels/floor_\w+\.json has been changed"):
+        mspy.load_program(tmp_path)
+    edited(lambda _: None)(tmp_path)
     assert mspy.load_program(tmp_path).run([np.full(3, 0.5)])["y0"].tolist() == [1, 1, 1]
 
 
@@ -166,9 +169,11 @@ def test_a_bad_profile_is_explained(options, words):
         mspy.compile(open_model(), **options)
 
 
-def edited(change):
+def edited(change, keep_checksum=False):
     def edit(folder):
         document = json.loads((folder / "program.json").read_text())
+        if not keep_checksum:
+            del document["crc32"]
         change(document)
         (folder / "program.json").write_text(json.dumps(document))
 
@@ -201,6 +206,10 @@ def first_manifest(document):
             edited(lambda d: first_manifest(d)["kernels"].update({"../x": {"tensors": {}}})),
             "cannot be the name of a kernel file",
         ),
+        (
+            edited(lambda d: first_manifest(d)["steps"].reverse(), keep_checksum=True),
+            "program.json has been changed",
+        ),
         (truncated("program.json"), "is not JSON"),
         (truncated("kernels/*"), "is not JSON"),
         (truncated("weights.bin"), "bytes, and should have"),
@@ -213,6 +222,12 @@ def test_a_damaged_folder_is_refused(copy, damage, words):
     damage(copy)
     with pytest.raises(FileError, match=words):
         mspy.load_program(copy)
+
+
+def test_the_checksums_overlook_spacing_and_line_endings(saved, copy):
+    for path in copy.rglob("*.json"):
+        path.write_text(json.dumps(json.loads(path.read_text()), indent=1), newline="\r\n")
+    assert mspy.load_program(copy).summary == saved[1].summary
 
 
 def test_saving_replaces_a_program_but_no_other_files(saved, copy):

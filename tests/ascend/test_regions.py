@@ -249,6 +249,7 @@ def test_observing_and_resuming_give_the_bits_of_a_run():
 def test_no_edit_of_a_regions_step_escapes_as_another_exception(build, tmp_path):
     mspy.compile(graph_of(build, x=H, flag=FLAG)).save(tmp_path)
     index = json.loads((path := tmp_path / "program.json").read_text())
+    del index["crc32"]
     refusals = []
     for step in index["profiles"][0]["manifest"]["steps"]:
         for field, old in list(step.items()) if step["type"] != "kernel" else ():

@@ -53,6 +53,7 @@ def unpack(files, folder):
                 }
                 content["sha256"] = digest(content)
             if name == "program.json" and isinstance(content, dict):
+                content.pop("crc32", None)
                 content["weights_crc32"] = zlib.crc32(file_bytes(files.get("weights.bin")))
             (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_bytes(file_bytes(content))
