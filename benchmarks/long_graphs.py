@@ -41,7 +41,7 @@ def chain(length):
 
 
 def transformer(length, tokens=8, heads=2, width=32):
-    """Small encoder layers of 30 nodes, each with weights of its own."""
+    """Small encoder layers of 29 nodes, each with weights of its own."""
     draft, rng = Draft(), np.random.default_rng(0)
     add = draft.add
     apart = draft.constant([0, tokens, heads, width // heads])

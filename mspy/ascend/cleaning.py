@@ -4,16 +4,16 @@ from mspy.formats.onnx.reader import read_onnx
 from mspy.ir import Graph, Node
 from mspy.passes.inference import infer
 from mspy.passes.legalise import legalise
-from mspy.passes.tidy import tidy
+from mspy.passes.tidy import tidy, tidy_in_place
 from mspy.primitives.control.state import Parameter
 from mspy.primitives.foreign import Foreign
 from mspy.support.errors import Error, UnsupportedError
 from mspy.support.limits import MAX_FOLDED_BYTES
 
 
-def cleaned(graph: Graph) -> Graph:
+def cleaned(graph: Graph, in_place: bool = False) -> Graph:
     """A tidied copy, in which ONNX's own functions, such as Attention, are spelled out."""
-    graph = tidy(graph, fold_limit=MAX_FOLDED_BYTES)
+    graph = (tidy_in_place if in_place else tidy)(graph, fold_limit=MAX_FOLDED_BYTES)
     if any(isinstance(op, Foreign) for op in graph.operators):
         legalise(graph, lambda node: not isinstance(node.op, Foreign), [_body_of])
         graph = tidy(infer(graph), fold_limit=MAX_FOLDED_BYTES)

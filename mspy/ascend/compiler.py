@@ -56,7 +56,8 @@ class Compiler:
             graph = graph if stock else named_as_atc(graph)
             self.stock = stock or Stock(graph)
             static = static_graphs(graph, input_shape, dynamic_batch_size, dynamic_dims)
-            self.graphs = [cleaned(each) for each in static]  # One for each profile.
+            # One for each profile.
+            self.graphs = [cleaned(each, in_place=each is not graph) for each in static]
         self._feeds = connect(self.graphs, feedback)
         self._lowered: dict[tuple[Graph, tuple[Fusion, ...]], DeviceGraph] = {}
 

@@ -5,6 +5,7 @@ from mspy.passes.folding import FOLD_LIMIT, ConstantFolder
 from mspy.passes.inference import InputShapes
 from mspy.passes.rewriting import Replacement, Rules, Site, rewrite, rule, working_copy
 from mspy.passes.rules import channels, control, disputes, moves, no_ops, sequences
+from mspy.passes.state import freeze_parameters
 
 
 @rule(*channels.absorb_batch_norm_into_convolution.patterns, exact=False)
@@ -25,5 +26,10 @@ def tidy(
     moves and no pattern is fused, so an overflow stays where it was. A node is folded unless its
     result is over `fold_limit` bytes larger than the constants that it replaces.
     """
-    graph = working_copy(graph, input_shape)
+    return tidy_in_place(working_copy(graph, input_shape), fold_limit)
+
+
+def tidy_in_place(graph: Graph, fold_limit: int = FOLD_LIMIT) -> Graph:
+    """For a typed graph that nobody else holds."""
+    freeze_parameters(graph)
     return rewrite(graph, RULES, ConstantFolder(graph, fold_limit))

@@ -126,31 +126,32 @@ class _OnnxReader:
 
     def nodes(self, messages: list[memoryview], scope: Namespace) -> None:
         """Add the nodes in an order in which they can run, whatever their order in the file."""
-        protos = list(map(schema.NODE.decode, messages))
-        for position, proto in enumerate(protos):
-            for name in proto.get("output", ()):
-                scope.producers[name] = position
-        added, waiting = [False] * len(protos), set[int]()
-        stack = list(reversed(range(len(protos))))
-        plain = not self.functions and self.nodes_read + len(protos) <= self.most_nodes
+        scope.messages = messages
+        plain = not self.functions and self.nodes_read + len(messages) <= self.most_nodes
         repeats = Repeats(scope, self.readings if plain else {})
+        added, position = set[int](), 0  # Of those that the short cut left.
+        while position < len(messages):
+            count = repeats.add_from(position, self.nodes_read, added)
+            position, self.nodes_read = position + count, self.nodes_read + count
+            if position < len(messages):
+                self.after_its_sources(position, scope, added)
+                position += 1
+
+    def after_its_sources(self, position: int, scope: Namespace, added: set[int]) -> None:
+        stack, waiting, messages = [position], set[int](), scope.messages
         while stack:
             position = stack[-1]
-            if added[position]:
+            if position in added:
                 stack.pop()
                 continue
-            proto = protos[position]
-            if repeats.add(proto, messages[position], self.nodes_read):
-                self.nodes_read += 1
-                added[stack.pop()] = True
-                continue
+            proto = schema.NODE.decode(messages[position])
             missing = [
                 n for n in proto.get("input", ()) if n not in scope.values and n in scope.producers
             ]
             if not missing:
                 try:
                     self.node(proto, messages[position], scope)
-                    added[position] = True
+                    added.add(position)
                     continue
                 except NotYetDefined as error:  # Raised from inside one of its subgraphs.
                     if error.scope is not scope:

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
+
+from mspy.formats.onnx.schema import NODE
 from mspy.ir import Graph, Value
 from mspy.primitives.contract.subgraphs import Captures
 from mspy.support.errors import LimitError, ModelError
@@ -29,9 +33,15 @@ class Namespace:
         self.graph, self.opsets, self.depth, self.parent = graph, opsets, depth, parent
         self.arguments = arguments  # The caller's attributes, inside a function.
         self.values: dict[str, Value | None] = {"": None}
-        self.producers: dict[str, int] = {}  # The position in the file of each name's node.
+        self.messages: Sequence[memoryview] = ()  # Of its nodes.
         self.captures = Captures(graph)
         self.outer: dict[str, Value] = {}  # What it reads of its parent's, by the file's names.
+
+    @functools.cached_property
+    def producers(self) -> dict[str, int]:
+        """The position in the file of each name's node. A graph that is in order never asks."""
+        nodes = enumerate(map(NODE.decode, self.messages))
+        return {name: position for position, node in nodes for name in node.get("output", ())}
 
     def define(self, name: str, value: Value | None) -> None:
         if name in self.values:

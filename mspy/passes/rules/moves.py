@@ -20,6 +20,7 @@ from mspy.primitives.tensor.shape import (
 
 Turn = tuple[Shape, tuple[int, ...]]  # A Transpose: the shape that it takes, and its order.
 _RESHAPE = Reshape()
+_STEPS = Reshaping, Transpose
 _LONGEST_CHAIN = 6  # A longer one has been shortened, where it can be, by the time it is reached.
 
 
@@ -126,6 +127,30 @@ def merge_transposes(at: Site, x: Value, inner: Node) -> Replacement:
 
 @rule(Pattern(Transpose), Pattern(Reshaping, Pattern((Reshaping, Transpose), shared=True)))
 def shorten_layout_chain(at: Site) -> Replacement:
+    tried, key = at.once(_tried_in_vain), _likeness(at.node)
+    if key not in tried and (result := _shortened(at)):
+        return result
+    tried.add(key)
+    return None
+
+
+def _tried_in_vain() -> set[tuple[object, ...]]:
+    return set()
+
+
+def _likeness(node: Node | None) -> tuple[object, ...]:
+    """Equal for chains that are alike, as those of a model's blocks are."""
+    parts: list[object] = []
+    for _ in range(_LONGEST_CHAIN):
+        if node is None or not isinstance(node.op, _STEPS):
+            break
+        inputs, y = operands(node), node.output
+        parts += node.op, y.type, y.use_count > 1, *[x.type for x in inputs]
+        node = inputs[0].producer
+    return tuple(parts)
+
+
+def _shortened(at: Site) -> Value | None:
     for chain in _chains(at.node):
         transposes = [node for node in chain if isinstance(node.op, Transpose)]
         if len(chain) == 1 and not _may_move_nothing(at.node):
