@@ -9,17 +9,17 @@ from typing import Final, NamedTuple
 from mspy.ascend import Target
 from mspy.ascend.compiler import Stock
 from mspy.checking.device import Device, Emulated, Results
-from mspy.checking.lockstep import Lockstep
 from mspy.checking.measures.anatomy import Anatomy
 from mspy.checking.measures.judge import Judge
 from mspy.checking.metrics import deviation
+from mspy.checking.nodes.lockstep import Lockstep
+from mspy.checking.nodes.survey import Survey
 from mspy.checking.outcome import Outcome
 from mspy.checking.readings import TargetReading
 from mspy.checking.reference import Reference
 from mspy.checking.report import Output
 from mspy.checking.samples import Feed, Feeder, Named, Sample
 from mspy.checking.subject import Subject, run_plainly
-from mspy.checking.survey import Survey
 from mspy.checking.unfolding import Course, Unfolded
 from mspy.ir import Array
 from mspy.ir.dtypes import NATIVE

@@ -15,9 +15,9 @@ from mspy.cann.objections import merged
 from mspy.cann.options import AtcOptions, with_outputs
 from mspy.checking import findings
 from mspy.checking.bench import Bench, Step
-from mspy.checking.diagnosis import overflow_peak
 from mspy.checking.measures.judge import Judge, Metrics
 from mspy.checking.metrics import Marks, largest_finite
+from mspy.checking.nodes.diagnosis import overflow_peak
 from mspy.checking.outcome import Outcome, worst_outputs
 from mspy.checking.parsing import objections_to, runnable, under_own_names
 from mspy.checking.reference import Reference
@@ -135,7 +135,7 @@ class Check:
         return dataclasses.replace(
             report,
             outputs=worst_outputs(outcomes),
-            nodes=tuple(bench.survey.reports()),
+            nodes=bench.survey.reports(),
             overflows=tuple(_overflows(bench, harmful)),
             finding=finding,
             unsupported=(*opaque, *containers),

@@ -1,6 +1,7 @@
 """The device's side of a check: it compiles a flat graph, runs it, and follows where that leads."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 from weakref import WeakKeyDictionary
@@ -12,13 +13,17 @@ from mspy.ascend.compiler import Stock
 from mspy.ascend.emission import Kernels
 from mspy.checking.measures.anatomy import Anatomist, Anatomy
 from mspy.checking.measures.ties import Choice, choices_in
-from mspy.checking.metrics import is_float
-from mspy.checking.placement import Placement
+from mspy.checking.metrics import is_float, magnitude
+from mspy.checking.nodes._placement import Placement
+from mspy.checking.nodes._readings import new_counts
 from mspy.checking.readings import TargetReading
 from mspy.checking.subject import Subject
 from mspy.checking.unfolding import Decision, Unfolded
-from mspy.emulator.watchers import Observation
+from mspy.emulator.execution import Execution
+from mspy.emulator.watchers import Watcher
 from mspy.ir import Array
+from mspy.loops import choose_threads
+from mspy.passes.weights import release_pages
 from mspy.support.errors import Error, InputError
 
 _MOST_DETOURS: Final = 12
@@ -50,6 +55,18 @@ class Results(NamedTuple):
 
     arrays: list[Array] | InputError
     met_limits: bool
+
+
+class _Tally(Watcher):
+    """Adds up what rounding does in all the kernels."""
+
+    counting = True
+
+    def __init__(self, counts: Array) -> None:
+        self.counts = counts
+
+    def perform(self, execution: Execution, steps: range) -> None:
+        execution.perform(steps, self.counts)
 
 
 class Device:
@@ -124,16 +141,14 @@ class Device:
 
     def _results(self, unfolded: Unfolded, inputs: list[Array], reading: TargetReading) -> Results:
         """Where the overflow mode is in doubt, the run counts whether that could matter."""
-        program, met = self.program(unfolded, reading), list[bool]()
-
-        def note(seen: Observation) -> None:
-            met.extend(bool(counts.overflowed or counts.invalid) for counts in seen.counts)
-
+        program = self.program(unfolded, reading)
         try:
             if not reading.doubts_overflow:
                 return Results(list(program.run(inputs).values()), True)
             executable, arrays = program.bind(inputs)
-            return Results(executable.observe(arrays, note), any(met))
+            tally = _Tally(new_counts(program.variants[0].launches, choose_threads()))
+            results = executable.run(arrays, watcher=tally)
+            return Results(results, any(tally.counts[x].any() for x in ("overflowed", "invalid")))
         except InputError as error:
             return Results(error, True)
 
@@ -143,5 +158,11 @@ class Device:
             launches = self.program(unfolded, reading).variants[0].launches
             arrays = (x.constant for launch in launches for x in launch.inputs)
             floats = (array for array in arrays if array is not None and is_float(array))
-            self._holds_nonfinite[unfolded] = not all(np.isfinite(x).all() for x in floats)
+            self._holds_nonfinite[unfolded] = not all(map(_is_finite, floats))
         return self._holds_nonfinite[unfolded]
+
+
+def _is_finite(constant: Array) -> bool:
+    peak = magnitude(constant)
+    release_pages(constant)
+    return math.isfinite(peak)

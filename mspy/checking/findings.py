@@ -7,8 +7,8 @@ from typing import Final
 import numpy as np
 
 from mspy.checking.bench import Bench, Step
-from mspy.checking.diagnosis import Diagnosis
-from mspy.checking.harm import NOTABLE_SHARE, harmful_overflows
+from mspy.checking.nodes.diagnosis import Diagnosis
+from mspy.checking.nodes.harm import NOTABLE_SHARE, harmful_overflows
 from mspy.checking.outcome import Outcome
 from mspy.checking.report import Divergence, Finding
 from mspy.checking.unfolding import shapes_in

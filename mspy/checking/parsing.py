@@ -59,8 +59,10 @@ def under_own_names(report: Report, graph: Graph) -> Report:
         return places[name][0] if name in places else name
 
     def placed(node: NodeReport) -> NodeReport:
-        name, within = places.get(node.node, (node.node, node.within))
-        return node._replace(node=name, within=within, atc_name=node.node)
+        if node.node not in places:
+            return node
+        name, within = places[node.node]
+        return node._replace(node=name, within=within)
 
     return dataclasses.replace(
         report,
@@ -76,6 +78,8 @@ def under_own_names(report: Report, graph: Graph) -> Report:
 def _in_branches(graph: Graph, prefix: str, within: str) -> Iterator[tuple[str, str, str]]:
     """ATC's name for each, its own, and the branches that hold it."""
     for node in graph.nodes:
+        if not prefix and not node.op.subgraphs:
+            continue
         own = node.name.removeprefix(prefix)
         if prefix:
             yield node.name, own, within

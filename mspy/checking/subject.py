@@ -5,10 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Final
 from weakref import WeakValueDictionary
 
-import numpy as np
-
-from mspy import loops
-from mspy.checking.exact import Live, Results, run_wide
+from mspy.checking.exact import Live, Results, run_wide, running_exactly
 from mspy.checking.unfolding import Course, Site, SiteRunner, Undecided, Unfolded, Unfolding
 from mspy.ir import Array, Graph, Node
 from mspy.passes.defaults import frozen_defaults
@@ -16,7 +13,6 @@ from mspy.passes.rewriting import working_copy
 from mspy.primitives.builder import Builder
 from mspy.primitives.control.scan import Scan
 from mspy.primitives.nn.labels import ZipMap
-from mspy.support.limits import free_memory_bytes
 from mspy.support.memory import collector_paused
 
 _MOST_UNROLLED: Final = 200_000  # Nodes beyond the model's own.
@@ -58,23 +54,19 @@ class Subject:
         self, inputs: list[Array], runner: SiteRunner = run_plainly
     ) -> tuple[Unfolded, list[Any]]:
         """The flat graph for these inputs, and their exact outputs."""
-        with np.errstate(all="ignore"), loops.RecycledMemory(free_memory_bytes()):
+        with running_exactly():
             unfolded = self.static(inputs)
             if unfolded is None:
                 return self._unfold(inputs, {}, runner, _MOST_UNROLLED)
-            sites = unfolded.sites
-            live = Live(
-                unfolded.graph, inputs, lambda node, given: runner(sites[node], node, given)
-            )
-            for node in unfolded.graph.nodes:
-                live.step(node)
+            live = Live(unfolded.graph, inputs)
+            live.run(unfolded.sites, runner)
             return unfolded, live.outputs[: len(unfolded.outputs)]
 
     def along(self, inputs: list[Array], course: Course, most: int = _MOST_UNROLLED) -> Unfolded:
         """The flat graph that takes this course as far as it goes, and then the exact run's."""
         with contextlib.suppress(Undecided):
             return self._without_running(inputs, course, most)
-        with np.errstate(all="ignore"):
+        with running_exactly():
             return self._unfold(inputs, course, run_plainly, most)[0]
 
     def _without_running(self, inputs: Sequence[Array], course: Course, most: int) -> Unfolded:

@@ -200,6 +200,10 @@ class Execution:
             view.flags.writeable = False
         return read, list(map(self._view, step.outputs, outputs))
 
+    def written(self, step: Step) -> list[Array]:
+        """The second half of `views`."""
+        return list(map(self._view, step.outputs, types_of(step, self._linker.kernels)[1]))
+
     def _view(self, index: int, value: Tensor | DenseArray) -> Array:
         buffer = self._linker.manifest.buffers[index]
         return typed_view(self._spaces[buffer.space][buffer.region], buffer.offset, value)

@@ -9,6 +9,7 @@ stops on Ctrl-C.
 from mspy.loops._binary import binary, clip, compare, multiply_add
 from mspy.loops._cast import cast, copy
 from mspy.loops._dense import convolve, matmul
+from mspy.loops._measure import gaps, value_range
 from mspy.loops._recycling import RecycledMemory
 from mspy.loops._reduce import reduce
 from mspy.loops._rows import softmax, standardize
@@ -29,6 +30,7 @@ __all__ = [
     "concat",
     "convolve",
     "copy",
+    "gaps",
     "gather",
     "instruction_sets",
     "limited_threads",
@@ -39,5 +41,6 @@ __all__ = [
     "staged_windows",
     "standardize",
     "unary",
+    "value_range",
     "where",
 ]

@@ -135,8 +135,10 @@ def _floors(pair: Pair, counts: Array, norms: Array) -> Iterator[Array]:
 
 
 def usual_norm(norms: Array) -> float:
-    present = norms[(norms > 0) & np.isfinite(norms)]
-    return float(np.median(present)) if present.size else 0.0
+    """The median of those that count. NumPy's would import its masked arrays."""
+    present = np.sort(norms[(norms > 0) & np.isfinite(norms)])
+    middle = present[(present.size - 1) // 2 : present.size // 2 + 1]
+    return float(middle.mean()) if present.size else 0.0
 
 
 def cell_sums(actual: Array, expected: Array, anatomy: Anatomy) -> Array:

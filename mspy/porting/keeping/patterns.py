@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Final, TypeAlias
 
-from mspy.checking.survey import Entry
+from mspy.checking.nodes.survey import Entry
 
 _LONGEST: Final = 8  # Nodes in the side branch of a pattern.
 

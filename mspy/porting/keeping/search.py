@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Final
 
 from mspy.checking.metrics import FLOAT16_LEAST_NORMAL, FLOAT16_MAX
-from mspy.checking.survey import Entry
+from mspy.checking.nodes.survey import Entry
 from mspy.porting.keeping.patterns import Patterns, neighbours, producers, reach, users
 from mspy.primitives.nn.softmax import AlongAxis
 from mspy.support.progress import track
@@ -154,7 +154,7 @@ def _is_strained(entry: Entry, masks: Collection[Entry]) -> bool:
         return True
     lost = reading.underflowed and (reading.own_error or 0) > _NOTABLE_ERROR
     large = reading.overflowed or reading.largest_input[0] * _MARGIN > FLOAT16_MAX
-    return bool(lost or (large and entry.producers.isdisjoint(masks)))
+    return bool(lost or (large and not any(x in masks for x in entry.producers)))
 
 
 def _is_noisy(entry: Entry) -> bool:

@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Final
 
-from mspy.checking.lockstep import Reading
 from mspy.checking.metrics import FLOAT16_LEAST_NORMAL, Marks, largest_finite, number, percent
-from mspy.checking.placement import Placement
+from mspy.checking.nodes._placement import Placement
+from mspy.checking.nodes._readings import Reading
 from mspy.checking.report import Finding
 from mspy.device import Chip
 from mspy.ir import Node, Value

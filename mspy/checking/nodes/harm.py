@@ -8,12 +8,10 @@ hundreds, so only the first few are followed to the end.
 from collections.abc import Callable, Mapping
 from typing import Any, Final
 
-import numpy as np
-
-from mspy.checking.exact import Live, Results, run_wide
-from mspy.checking.lockstep import Reading
+from mspy.checking.exact import Live, Results, release_weights, run_wide, running_exactly
 from mspy.checking.metrics import Marks, as_the_chip_holds, deviation, is_real
-from mspy.checking.placement import Placement
+from mspy.checking.nodes._placement import Placement
+from mspy.checking.nodes._readings import Reading
 from mspy.device import Chip
 from mspy.ir import Array, Graph, Node, Value
 from mspy.ir.dtypes import FLOAT16
@@ -43,7 +41,7 @@ def harmful_overflows(
         return set()
     exact, effects, harmful = Live(graph, inputs), dict[Node, Effect](), set[Node]()
     starts, notable = dict[Node, int](), NOTABLE_SHARE * marks.max_distance
-    with np.errstate(all="ignore"):
+    with running_exactly():
         for position, node in enumerate(track(graph.nodes, "following overflows")):
             arguments, results, dead = exact.step(node)
             for site, effect in effects.items():
@@ -68,6 +66,7 @@ def harmful_overflows(
                     effect.clear()
                 if site in harmful or not effect:
                     del effects[site]
+            release_weights(dead)
     return harmful
 
 

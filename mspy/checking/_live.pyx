@@ -1,0 +1,114 @@
+"""The walk of the reference's runs. The stub beside this file documents the interface."""
+
+cimport cython
+
+from mspy.ir._graph cimport Graph, Node, Value
+
+import numpy as np
+
+from mspy.ir import run_node
+from mspy.ir.dtypes import FLOAT32, HALVES
+from mspy.loops import cast
+from mspy.passes.weights import release_pages
+from mspy.primitives.math.cast import BitCast
+
+cdef enum:
+    LARGE_WEIGHT = 1 << 18  # Bytes that repay a system call.
+
+cdef object ndarray = np.ndarray, dtype_class = np.dtype, SINGLE = FLOAT32
+
+
+cdef inline bint is_narrower(dtype, least) except -1:
+    if dtype is least or dtype.itemsize >= least.itemsize:
+        return False
+    return dtype in HALVES or dtype == SINGLE
+
+
+cpdef object at_least(given, least=SINGLE):
+    if isinstance(given, ndarray):
+        return cast(given, least) if is_narrower(given.dtype, least) else given
+    if isinstance(given, list):
+        return [at_least(member, least) for member in given]
+    return least if isinstance(given, dtype_class) and is_narrower(given, least) else given
+
+
+cpdef object widened_operator(op, least):
+    cdef dict changes = {}
+    for name in <dict>op.defaults:
+        value = getattr(op, name)
+        wide = at_least(value, least)
+        if wide is not value:
+            changes[name] = wide
+    return op.replace(**changes) if changes else op
+
+
+cpdef tuple run_widened(Node node, list arguments, least):
+    op = widened_operator(node.op, least)
+    if op is not node.op:  # A stand-in, whose operator makes no narrow floats, as a Cast may.
+        node = Graph().add(op, (), len(node.outputs), node.name)
+    return run_node(node, [at_least(x, least) for x in arguments])[:len(node.outputs)]
+
+
+cpdef tuple run_wide(Node node, list arguments):
+    if type(node.op) is BitCast and node.inputs[0] is not None:
+        results = run_node(node, [np.asarray(arguments[0], node.inputs[0].dtype)])
+    else:
+        results = run_widened(node, arguments, SINGLE)
+    return tuple([at_least(y, SINGLE) for y in results])
+
+
+cpdef void release_weights(values) except *:
+    cdef Value value
+    for value in values:
+        if value is not None and value.constant is not None:
+            if value.constant.nbytes >= LARGE_WEIGHT:
+                release_pages(value.constant)
+
+
+@cython.final
+cdef class Live:
+    cdef dict _arrays, _unread
+    cdef Graph _graph
+
+    def __init__(self, Graph graph, inputs):
+        self._arrays = dict(zip(graph.inputs, map(at_least, inputs), strict=True))
+        self._graph, self._unread = graph, {}
+
+    cpdef object get(self, Value value):
+        return self._arrays[value] if value.constant is None else at_least(value.constant, SINGLE)
+
+    @property
+    def outputs(self):
+        return [self.get(y) for y in self._graph.result.inputs]
+
+    def step(self, Node node):
+        cdef list arguments = self._arguments(node)
+        cdef tuple results = run_wide(node, arguments)
+        return arguments, results, self._store(node, results)
+
+    def run(self, dict sites, runner):
+        cdef Node node
+        for node in self._graph.nodes:
+            self._store(node, runner(sites[node], node, self._arguments(node)))
+
+    cdef list _arguments(self, Node node):
+        return [None if x is None else self.get(x) for x in node.inputs]
+
+    cdef list _store(self, Node node, tuple results):
+        cdef list dead = []
+        cdef Value value
+        cdef Py_ssize_t left
+        for value in node.inputs:
+            if value is not None:
+                left = self._unread.pop(value, 0) or sum(value._uses.values())
+                if left > 1:
+                    self._unread[value] = left - 1
+                else:
+                    self._arrays.pop(value, None)
+                    dead.append(value)
+        for value, result in zip(node.outputs, results, strict=True):
+            if value._uses:
+                self._arrays[value] = result
+            else:
+                dead.append(value)
+        return dead
