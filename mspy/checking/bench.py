@@ -202,8 +202,9 @@ class Bench:
         return Step(outcome, feed, unfolded, first.expected, emulated, None, reading)
 
     def _unfolded(self, feed: Feed, learns: bool, closely: bool) -> tuple[Unfolded, list[Array]]:
-        """The flat graph, and the exact outputs unless the close comparison will give them."""
-        if closely and (unfolded := self.subject.static(feed.inputs)):
+        """The flat graph, and the exact outputs unless they come later or are not needed."""
+        needless = closely or not (learns or self.reference.is_own)
+        if needless and (unfolded := self.subject.static(feed.inputs)):
             return unfolded, []
         runner = self.survey.run_noting_ranges if learns else run_plainly
         return self.subject.run(feed.inputs, runner)
