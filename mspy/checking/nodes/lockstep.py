@@ -30,7 +30,7 @@ from mspy.support.errors import InputError
 from mspy.support.progress import track
 
 
-class _Comparing(Comparer, Watcher):
+class _ComparingWatcher(Comparer, Watcher):
     counting = True
 
 
@@ -49,7 +49,7 @@ class Lockstep:
         """
         executable, arrays = program.bind(on_device)
         nodes, steps = track(graph.nodes, "comparing"), executable.manifest.steps
-        comparer = _Comparing(graph, nodes, steps, placement, inputs, on_device)
+        comparer = _ComparingWatcher(graph, nodes, steps, placement, inputs, on_device)
         self.readings, self.placement = comparer.readings, placement
         _count_constants(comparer, placement, program)
         execution = executable.start(arrays, watcher=comparer)
