@@ -100,14 +100,14 @@ cdef class Live:
         cdef Py_ssize_t left
         for value in node.inputs:
             if value is not None:
-                left = self._unread.pop(value, 0) or sum(value._uses.values())
+                left = self._unread.pop(value, 0) or value.reads
                 if left > 1:
                     self._unread[value] = left - 1
                 else:
                     self._arrays.pop(value, None)
                     dead.append(value)
         for value, result in zip(node.outputs, results, strict=True):
-            if value._uses:
+            if value.reads:
                 self._arrays[value] = result
             else:
                 dead.append(value)

@@ -6,16 +6,15 @@ would have decided the same.
 """
 
 import itertools
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Final, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from mspy.checking._inlining import Held, Inliner, are_static
 from mspy.checking.exact import Results, at_least
 from mspy.ir import (
-    UNKNOWN,
     Array,
     Graph,
     ListType,
@@ -35,7 +34,7 @@ from mspy.primitives.control.sequence import OptionalGetElement, SequenceAt
 from mspy.primitives.math.randomness import Random
 from mspy.primitives.tensor.shape import ExpandDims, Reshape
 from mspy.primitives.tensor.slicing import Concat
-from mspy.support.errors import Error, UnsupportedError
+from mspy.support.errors import Error
 
 _MOST_PINNED: Final = 64  # Elements of an operand that can set a shape.
 
@@ -138,120 +137,90 @@ class Unfolded:
         return None
 
 
-class _Held(NamedTuple):
-    value: Value
-    array: Any  # None where no run goes along.
-
-
-class Unfolding:
+class Unfolding(Inliner):
     """One walk through a model. Given a `runner`, it runs the model as it goes.
 
     A question that `course` leaves open is answered by that run.
     """
 
     def __init__(self, course: Course, runner: SiteRunner | None, most_nodes: int) -> None:
-        self._course, self._runner, self._most_nodes = course, runner, most_nodes
-        self._graph, self._memo = Graph(), dict[Any, Any]()
-        self._sites: dict[Node, Site] = {}
+        super().__init__(runner, most_nodes)
+        self._course, self._seeds = course, itertools.count()
         self._decisions: list[Decision] = []
         self._answers: dict[Value, Array] = {}
-        self._constants: dict[Value, Value] = {}
-        self._names = Counter[str]()
-        self._calls: tuple[str, ...] = ()
-        self._seeds, self._steps = itertools.count(), itertools.count()
 
     def of(self, model: Graph, inputs: Sequence[Any]) -> tuple[Unfolded, list[Any]]:
         """The flat graph, and the run's outputs."""
-        graph, arguments = self._graph, []
+        graph, arguments = self.graph, []
         graph.name, graph.opset = model.name, model.opset
         for x, array in zip(model.inputs, inputs, strict=True):
-            value = graph.add_input(self._fresh(x.name), x.tensor.with_shape(array.shape))
-            arguments.append(_Held(value, at_least(array)))
-        given = self._inline(model, arguments, ())
+            value = graph.add_input(self.fresh(x.name), x.tensor.with_shape(array.shape))
+            arguments.append(Held(value, at_least(array)))
+        given = self.inline(model, arguments, ())
         results = list(map(self._as_tensor, given))
         graph.set_outputs([y.value for y in results], model.output_names)
         graph.typed = True
-        unfolded = Unfolded(graph, self._sites, self._decisions)
+        unfolded = Unfolded(graph, self.sites, self._decisions)
         makers = (y.value.producer for y in given if not isinstance(y.value.type, TensorType))
-        unfolded.containers = [self._sites[node][0] for node in makers if node]
+        unfolded.containers = [self.sites[node][0] for node in makers if node]
         return unfolded, [at_least(y.array) for y in results]
 
-    def _inline(self, body: Graph, arguments: list[_Held], trips: tuple[int, ...]) -> list[_Held]:
-        held: dict[Value | None, Any] = dict(zip(body.inputs, arguments, strict=True))
-        nodes = body.nodes
-        reads = Counter([*(x for node in nodes for x in node.inputs), *body.outputs])
-
-        def fetched(x: Value | None) -> Any:
-            if x is None or x.constant is None:
-                return held.get(x)
-            if x not in self._constants:
-                self._constants[x] = x.clone()
-            return _Held(self._constants[x], x.constant)
-
-        for node in nodes:
-            results = self._node((node, trips), list(map(fetched, node.inputs)))
-            held.update(zip(node.outputs, results, strict=False))
-            reads.subtract(node.inputs)
-            for x in (*node.inputs, *node.outputs):
-                if not reads[x]:
-                    held.pop(x, None)
-        return list(map(fetched, body.outputs))
-
-    def _node(self, site: Site, operands: list[Any]) -> list[_Held]:
+    def special(self, site: Site, operands: list[Any]) -> list[Held]:
         node, trips = site
         op = node.op
         if isinstance(op, If):
             taken = self._decided(site, 0, "branch", operands[0]).item()
-            return self._inline(op.then_branch if taken else op.else_branch, operands[1:], trips)
+            return self.inline(op.then_branch if taken else op.else_branch, operands[1:], trips)
         if isinstance(op, Loop):
             return self._unrolled(site, op, *operands)
         if isinstance(op, Call):
-            outer, self._calls = self._calls, (*self._calls, node.name, *node.origins)
-            results = self._inline(op.body, [x for x in operands if x is not None], trips)
-            self._calls = outer
+            outer, self.calls = self.calls, (*self.calls, node.name, *node.origins)
+            results = self.inline(op.body, [x for x in operands if x is not None], trips)
+            self.calls = outer
             return results
         if isinstance(op, Random) and op.seed is None:
             op = op.replace(seed=next(self._seeds))  # So that every run draws the same numbers.
-        twin = self._added(site, op, operands, node.outputs)
-        if not _are_static([y.type for y in twin.outputs]) and not self._pinned(twin, operands):
-            return self._sized(twin, operands)
-        return self._run(twin, operands)
+        return self.plain(site, op, operands)
+
+    def settled(self, twin: Node, operands: list[Any]) -> list[Held]:
+        pinned = self._pinned(twin, operands)
+        return self.run(twin, operands) if pinned else self._sized(twin, operands)
 
     def _unrolled(
-        self, site: Site, op: Loop, count: Any = None, condition: Any = None, *rest: _Held
-    ) -> list[_Held]:
+        self, site: Site, op: Loop, count: Any = None, condition: Any = None, *rest: Held
+    ) -> list[Held]:
         node, trips = site
         state, captures = list(rest[: op.carried]), rest[op.carried :]
-        stacks: list[list[_Held]] = [[] for _ in op.body.outputs[1 + op.carried :]]
+        stacks: list[list[Held]] = [[] for _ in op.body.outputs[1 + op.carried :]]
         going = condition or _constant(np.array(True))
         most = None if count is None else self._decided(site, 0, "count", count).item()
         for trip in itertools.count() if most is None else range(most):
             inside = (*trips, trip)
-            self._count_step(node)
+            self.count_step(node)
             if not self._decided((node, inside), 1, "trip", going).item():
                 break
             rank = going.value.rank if trip or op.condition_rank is None else op.condition_rank
             counter, flag = np.array(trip, INT64, ndmin=op.counter_rank), np.ones([1] * rank, BOOL)
             arguments = [_constant(counter), _constant(flag), *state, *captures]
-            going, *results = self._inline(op.body, arguments, inside)
+            going, *results = self.inline(op.body, arguments, inside)
             state = results[: op.carried]
             for stack, row in zip(stacks, results[op.carried :], strict=True):
                 stack.append(row)
         kinds = (y.type for y in op.body.outputs[1 + op.carried :])
         return [*state, *(self._stacked(site, *pair) for pair in zip(stacks, kinds, strict=True))]
 
-    def _stacked(self, site: Site, rows: list[_Held], kind: Type | None) -> _Held:
+    def _stacked(self, site: Site, rows: list[Held], kind: Type | None) -> Held:
         if not rows:
             return _constant(stack_rows([], kind))
         emitted, first = partial(self._emitted, site), _constant(np.zeros(1, INT64))
         return emitted(Concat(axis=0), *(emitted(ExpandDims(), row, first) for row in rows))
 
-    def _as_tensor(self, output: _Held) -> _Held:
+    def _as_tensor(self, output: Held) -> Held:
         """An optional's content, or a sequence's members as the parts of one joined output."""
         kind, node = output.value.type, output.value.producer
         if node is None or isinstance(kind, TensorType):
             return output
-        emitted = partial(self._emitted, self._sites[node])
+        emitted = partial(self._emitted, self.sites[node])
         if isinstance(kind, OptionalType) and any(node.inputs):
             return self._as_tensor(emitted(OptionalGetElement(), output))
         if isinstance(kind, ListType) and kind.members:
@@ -261,48 +230,10 @@ class Unfolding:
         empty = isinstance(kind, OptionalType) or getattr(kind, "members", None) == ()
         return _constant(np.zeros(0, FLOAT32)) if empty else output
 
-    def _emitted(self, site: Site, op: Operator, *operands: _Held) -> _Held:
-        return self._run(self._added(site, op, operands, [Value()]), operands)[0]
+    def _emitted(self, site: Site, op: Operator, *operands: Held) -> Held:
+        return self.run(self.added(site, op, operands, [Value()]), operands)[0]
 
-    def _added(
-        self, site: Site, op: Operator, operands: Sequence[Any], like: Sequence[Value]
-    ) -> Node:
-        node = site[0]
-        step = self._count_step(node)
-        twin = self._graph.add(op, [x and x.value for x in operands], len(like), node.name)
-        # The first origin tells apart nodes of one name, as those of two trips are.
-        twin.origins = (f"\0{step}", node.name, *node.origins, *self._calls)
-        twin.source = node.source
-        for value, result in zip(like, twin.outputs, strict=True):
-            result.name = self._fresh(value.name or f"{node.name}:{value.index}")
-        infer_node(twin, self._memo)
-        self._sites[twin] = site
-        return twin
-
-    def _count_step(self, node: Node) -> int:
-        if (step := next(self._steps)) > self._most_nodes:
-            raise UnsupportedError(
-                f"its loops unroll to more than {self._most_nodes:,} nodes",
-                hint="check it on a sample that takes fewer trips",
-                node=node.name,
-            )
-        return step
-
-    def _fresh(self, name: str) -> str:
-        while self._names[name]:
-            self._names[name] += 1
-            name = f"{name} #{self._names[name]}"
-        self._names[name] = 1
-        return name
-
-    def _run(self, twin: Node, operands: Sequence[Any]) -> list[_Held]:
-        if self._runner is None:
-            return [_Held(y, None) for y in twin.outputs]
-        pairs = zip(twin.inputs, operands, strict=True)
-        arguments = [x and (held.array if x.constant is None else x.constant) for x, held in pairs]
-        return list(map(_Held, twin.outputs, self._runner(self._sites[twin], twin, arguments)))
-
-    def _decided(self, site: Site, position: int, kind: Any, held: _Held) -> Array:
+    def _decided(self, site: Site, position: int, kind: Any, held: Held) -> Array:
         value = held.value
         known = value.constant if value.constant is not None else value.tensor.to_array()
         if known is not None:
@@ -317,7 +248,7 @@ class Unfolding:
 
     def _pinned(self, twin: Node, operands: list[Any]) -> bool:
         """Make constants of the fewest small operands that leave the node's shapes static."""
-        site, trial = self._sites[twin], dict[int, Value]()
+        site, trial = self.sites[twin], dict[int, Value]()
         for position, x in enumerate(operands):
             if x is not None and _may_set_a_shape(x.value):
                 known = self._answers.get(x.value, self._course.get((site, position), x.array))
@@ -327,7 +258,7 @@ class Unfolding:
         def suffices(pins: Mapping[int, Value]) -> bool:
             inputs = [pins.get(position, x) for position, x in enumerate(twin.inputs)]
             try:
-                return _are_static(infer_types(twin.op, inputs, twin.name, self._memo))
+                return are_static(infer_types(twin.op, inputs, twin.name, self.memo))
             except Error:
                 return False  # Running the node says what is wrong with these values.
 
@@ -339,11 +270,11 @@ class Unfolding:
         for position in trial:
             self._decided(site, position, "size", operands[position])
         twin.set_inputs(trial.get(position, x) for position, x in enumerate(twin.inputs))
-        infer_node(twin, self._memo)
+        infer_node(twin, self.memo)
         return True
 
-    def _sized(self, twin: Node, operands: list[Any]) -> list[_Held]:
-        site, results = self._sites[twin], self._run(twin, operands)
+    def _sized(self, twin: Node, operands: list[Any]) -> list[Held]:
+        site, results = self.sites[twin], self.run(twin, operands)
         if any(isinstance(y.type, ListType) for y in twin.outputs):
             return results  # No buffer holds it. Its readers are sized instead.
         arrays = [y.array for y in results]
@@ -353,27 +284,27 @@ class Unfolding:
             getattr(y.value.type, "dtype", getattr(y.array, "dtype", None)) for y in results
         ]
         if answer is None or any(dtype is None for dtype in dtypes):
-            if self._runner is None:
+            if self.runner is None:
                 raise Undecided
             return results
         types = tuple(map(TensorType, dtypes, shapes_in(answer)))
         outputs = [*twin.outputs, Value(f"{twin.name}:shapes")]
-        self._graph.remove(twin)
-        del self._sites[twin]
+        self.graph.remove(twin)
+        del self.sites[twin]
         for y in twin.outputs:
-            del self._names[y.name]
-        *values, shapes = self._added(
+            del self.names[y.name]
+        *values, shapes = self.added(
             site, Sized(inner=twin.op, types=types), operands, outputs
         ).outputs
         self._decisions.append(Decision((site, -1), "size", shapes, answer))
         return [
-            _Held(y, _fitted(array, y.tensor.static_shape) if ran else None)
+            Held(y, _fitted(array, y.tensor.static_shape) if ran else None)
             for y, array in zip(values, arrays, strict=True)
         ]
 
 
-def _constant(array: Array) -> _Held:
-    return _Held(Value.of(array), array)
+def _constant(array: Array) -> Held:
+    return Held(Value.of(array), array)
 
 
 def _may_set_a_shape(value: Value) -> bool:
@@ -381,16 +312,3 @@ def _may_set_a_shape(value: Value) -> bool:
     if value.constant is not None or not isinstance(kind, TensorType) or not kind.is_static:
         return False
     return kind.dtype in REALS and kind.rank <= 1 and kind.static_shape <= (_MOST_PINNED,)
-
-
-def _are_static(types: Sequence[Type | None]) -> bool:
-    for kind in types:
-        if isinstance(kind, TensorType):
-            if not kind.is_static:
-                return False
-        elif isinstance(kind, ListType):
-            if kind.members is None or not _are_static(kind.members):
-                return False
-        elif kind is UNKNOWN:
-            return False
-    return True

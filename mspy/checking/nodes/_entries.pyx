@@ -84,7 +84,7 @@ def place_entries(dict entry_of, placement):
             working.add(node)
         entry.is_wide |= is_wide(node.outputs[0])
         for y in node.outputs:
-            entry.gives_output |= node.graph.result in y._uses
+            entry.gives_output |= y.is_read_by(node.graph.result)
         entry._link(node, entry_of)
     for op in placement.ops:
         nodes = placement.origins(op)
