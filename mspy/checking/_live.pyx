@@ -11,9 +11,12 @@ from mspy.ir.dtypes import FLOAT32, HALVES
 from mspy.loops import cast
 from mspy.passes.weights import release_pages
 from mspy.primitives.math.cast import BitCast
+from mspy.primitives.math.products import MatMul
+from mspy.primitives.tensor.indexing import Gather
 
 cdef enum:
     LARGE_WEIGHT = 1 << 18  # Bytes that repay a system call.
+    MOST_WIDENED = 1 << 24  # Elements of a weight at a time.
 
 cdef object ndarray = np.ndarray, dtype_class = np.dtype, SINGLE = FLOAT32
 
@@ -46,7 +49,19 @@ cpdef tuple run_widened(Node node, list arguments, least):
     op = widened_operator(node.op, least)
     if op is not node.op:  # A stand-in, whose operator makes no narrow floats, as a Cast may.
         node = Graph().add(op, (), len(node.outputs), node.name)
+    # A language model's table and head are too large to be widened whole.
+    if type(op) is Gather:
+        return (at_least(run_node(node, arguments)[0], least),)
+    if type(op) is MatMul and arguments[1].size > MOST_WIDENED and arguments[1].ndim == 2:
+        if is_narrower(arguments[1].dtype, least):
+            return (product_by_columns(node, at_least(arguments[0], least), arguments[1], least),)
     return run_node(node, [at_least(x, least) for x in arguments])[:len(node.outputs)]
+
+
+cdef object product_by_columns(Node node, x, weight, least):
+    count, axis = -(-weight.size // MOST_WIDENED), 0 if node.op.transpose_b else 1
+    blocks = np.array_split(weight, count, axis)
+    return np.concatenate([run_node(node, [x, at_least(each, least)])[0] for each in blocks], -1)
 
 
 cpdef tuple run_wide(Node node, list arguments):
@@ -75,11 +90,11 @@ cdef class Live:
         self._graph, self._unread = graph, {}
 
     cpdef object get(self, Value value):
-        return self._arrays[value] if value.constant is None else at_least(value.constant, SINGLE)
+        return self._arrays[value] if value.constant is None else value.constant
 
     @property
     def outputs(self):
-        return [self.get(y) for y in self._graph.result.inputs]
+        return [at_least(self.get(y), SINGLE) for y in self._graph.result.inputs]
 
     def step(self, Node node):
         cdef list arguments = self._arguments(node)
