@@ -8,7 +8,6 @@ typedef enum { PACKED, PACKING, STREAMED } b_form;
 /* Constant wherever a tile is inlined, so that each gets an inner loop of its own. */
 typedef struct {
     ms_arithmetic arithmetic;
-    bool lanewise;
     b_form b;
     int parts, panels;
 } variant;
@@ -82,8 +81,7 @@ MS_INLINE void step(variant how, int height, tile_sums sums, const float *const 
     if (how.b != STREAMED) from->packed += how.panels * MS_LANES;
     if (how.b != PACKED) from->unpacked += MS_LANES;
     EACH_ROW(r) EACH_PART(p) {
-        const float *at = a[r] + k;
-        const ms_part x = how.lanewise ? part_load(at + p * MS_PART_LANES) : broadcast(how, at);
+        const ms_part x = broadcast(how, a[r] + k);
         EACH_PANEL(c)
             sums[r][c].part[p] = multiply_add(how.arithmetic, x, b[c].part[p], sums[r][c].part[p]);
     }
@@ -109,8 +107,8 @@ MS_INLINE void accumulate(variant how, int height, tile_sums sums, const ms_mult
     EACH_ROW(r) a[r] = job->staged + rows[r].a;
     for (const ms_run_of_k *run = job->runs, *last = run + job->run_count; run < last; run++) {
         size_t k = run->a;
-        const size_t end = k + (how.lanewise ? 1 : run->depth);
-        for (; !how.lanewise && k + UNROLL <= end; k += UNROLL) {
+        const size_t end = k + run->depth;
+        for (; k + UNROLL <= end; k += UNROLL) {
             /* Else the compiler keeps several counters, and spills. */
             __asm__("" : "+r"(k));
             if (how.b == STREAMED) {
@@ -204,19 +202,17 @@ typedef void tile_function(size_t height, const ms_multiplication *job, const ms
 /* Only the portable set may lack a fused instruction, and so gains by doing without. */
 #if defined(MS_ISA_PORTABLE)
 #define FOR_HALVES MS_EXACT_PRODUCTS
-TILE(lanewise_halves, FOR_HALVES, true, PACKED, MS_PARTS, 1)
-TILE(packed_halves, FOR_HALVES, false, PACKED, MS_PARTS, 1)
+TILE(packed_halves, FOR_HALVES, PACKED, MS_PARTS, 1)
 #else
 #define FOR_HALVES MS_FUSED
 #endif
-FOUR_TILES(streamed_halves, FOR_HALVES, false, STREAMED, MS_PARTS)
-TILES(packing_halves, FOR_HALVES, false, PACKING, MS_PARTS)
-TILES(packed_floats, MS_FUSED, false, PACKED, MS_PARTS)
-TILES(packed_bytes, MS_SMALL_INTEGERS, false, PACKED, MS_PARTS)
-TILE(packed_integers, MS_WRAPPING, false, PACKED, MS_PARTS, 1)
-TILE(lanewise_floats, MS_FUSED, true, PACKED, MS_PARTS, 1)
+FOUR_TILES(streamed_halves, FOR_HALVES, STREAMED, MS_PARTS)
+TILES(packing_halves, FOR_HALVES, PACKING, MS_PARTS)
+TILES(packed_floats, MS_FUSED, PACKED, MS_PARTS)
+TILES(packed_bytes, MS_SMALL_INTEGERS, PACKED, MS_PARTS)
+TILE(packed_integers, MS_WRAPPING, PACKED, MS_PARTS, 1)
 #if defined(MS_ISA_AVX2) || defined(MS_ISA_NEON)
-TILE(half_panel, MS_FUSED, false, PACKED, MS_PARTS / 2, 1)
+TILE(half_panel, MS_FUSED, PACKED, MS_PARTS / 2, 1)
 #endif
 
 typedef struct {
@@ -229,10 +225,8 @@ static tiling choose_tile(const ms_multiplication *job) {
     if (job->arithmetic == MS_WRAPPING) return (tiling){packed_integers, rows};
     if (job->arithmetic == MS_SMALL_INTEGERS) return (tiling){packed_bytes[job->panels - 1], rows};
 #if defined(MS_ISA_PORTABLE)
-    if (job->arithmetic == MS_EXACT_PRODUCTS)
-        return (tiling){job->lanewise ? lanewise_halves : packed_halves, rows};
+    if (job->arithmetic == MS_EXACT_PRODUCTS) return (tiling){packed_halves, rows};
 #endif
-    if (job->lanewise) return (tiling){lanewise_floats, rows};
 #if defined(MS_ISA_AVX2) || defined(MS_ISA_NEON)
     if (job->half) return (tiling){half_panel, TALLEST};
 #endif
@@ -254,16 +248,20 @@ void MS_NAME(ms_multiply)(const ms_multiplication *job) {
     const size_t even = ceil_div(shared, tiles.rows), count = apart + even;
     const size_t least = shared / even, taller = apart + shared % even;
     const size_t share = ceil_div(job->upcoming_count, count);
-    const size_t turns = job->lanewise ? 0 : job->depth / UNROLL;
+    const size_t turns = job->depth / UNROLL;
     const size_t wanted = ceil_div(share, turns), pace = wanted < MOST_PACE ? wanted : MOST_PACE;
     /* What the tiles cannot fetch as they go is fetched between them. */
     const size_t within = share < pace * turns ? share : pace * turns, between = share - within;
     uintptr_t *line = job->upcoming, *const end = line + job->upcoming_count;
+    ms_lines claimed = job->claimed;
+    const size_t claims = ceil_div(claimed.end - claimed.next, count);
     const ms_row *rows = job->rows;
     for (size_t i = 0; i < count; i++) {
         const size_t height = i < apart ? usual : least + (i < taller);
         tile_function *multiply = i < packing ? packing_halves[job->panels - 1] : tiles.multiply;
         for (size_t j = 0; j < between && line < end; j++) ms_fetch(*line++);
+        for (size_t j = 0; j < claims && claimed.next < claimed.end; j++)
+            __builtin_prefetch((const void *)*claimed.next++, 1);
         const ms_lines lines = {line, (size_t)(end - line) > within ? line + within : end};
         multiply(height, job, rows, lines, pace);
         line = lines.end;

@@ -49,14 +49,13 @@ typedef struct {
 
 typedef struct {
     ms_arithmetic arithmetic;
-    bool lanewise;
     const float *staged;
     const ms_row *rows;
     size_t row_count;
     const ms_run_of_k *runs;
     size_t run_count;
     size_t depth;  /* of all the runs */
-    size_t panels; /* 1 if lanewise or wrapping */
+    size_t panels; /* 1 if wrapping */
     bool half;     /* there is one panel, and the upper half of its lanes is padding */
     float *packed; /* for each k of the runs, 16 lanes of each panel */
     /* Each panel's k in float16, or NULL. The first rows then do the packing, in the shadow of
@@ -70,6 +69,7 @@ typedef struct {
     /* Cache lines that will be needed next, to fetch from memory meanwhile. */
     uintptr_t *upcoming;
     size_t upcoming_count;
+    ms_lines claimed; /* Those that will be written, to take from other cores meanwhile. */
 } ms_multiplication;
 
 void MS_NAME(ms_multiply)(const ms_multiplication *job);

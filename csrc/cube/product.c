@@ -152,7 +152,6 @@ static void run_unit(const ms_call *call, held *state, int64_t first_panel) {
     float *sums = SCRATCH(call, product->sums_at), bias[MS_STREAMED_PANELS * MS_LANES];
     ms_multiplication job = {
         .arithmetic = product->arithmetic,
-        .lanewise = product->lanewise,
         .staged = SCRATCH(call, product->staged_at),
         .rows = rows,
         .packed = SCRATCH(call, product->packed_at),

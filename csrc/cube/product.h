@@ -53,7 +53,6 @@ MS_EXPORT typedef struct {
 
 MS_EXPORT typedef struct {
     int64_t arithmetic, a_type, b_type, bias_type;
-    int64_t lanewise; /* depthwise: each lane of A meets the same lane of B; floats only */
     int64_t a_count, b_count, bias_count; /* in elements; no bias has none */
     int64_t a_lane_stride;
     int64_t a_tile, a_tile_stride; /* A's x axis jumps after every `a_tile` pixels */
@@ -71,7 +70,7 @@ MS_EXPORT typedef struct {
     int64_t reuses_sums;       /* each tile's panels are finished before the next ones begin */
     int64_t small_b;           /* one image's B stays in the cache from block to block */
     int64_t most_lines;        /* to list for fetching */
-    int64_t rows_at, runs_at, upcoming_at, turned_at, packed_at, sums_at,
+    int64_t rows_at, runs_at, upcoming_at, claimed_at, turned_at, packed_at, sums_at,
         staged_at; /* in scratch */
 } ms_product; /* The epilogue's tile program follows. */
 

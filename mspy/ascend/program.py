@@ -20,6 +20,7 @@ from mspy.emulator.watchers import StepProfile
 from mspy.ir import Array, Graph, TensorType, run_graph
 from mspy.kernels import KernelOp
 from mspy.passes.inputs import Inputs, bind_inputs, ordered_inputs
+from mspy.primitives.math.logic import IsNan
 from mspy.support.errors import InputError, UsageError
 from mspy.support.files import StrPath
 from mspy.tbe import dumps, singleop_json
@@ -119,7 +120,12 @@ class Program:
             manifest = contents.variants[index].manifest
             host = {key: _OnHost(graph) for key, graph in contents.host_graphs.items()}
             self._executables[index] = Executable(
-                manifest, contents.documents, contents.weights, host=host, cache=self._cache
+                manifest,
+                contents.documents,
+                contents.weights,
+                host=host,
+                nan_tests={key for key, each in host.items() if each.is_nan_test},
+                cache=self._cache,
             )
         return self._executables[index]
 
@@ -175,6 +181,12 @@ class _OnHost:
     """Equal for one graph, so that programs can tell that they share a host step."""
 
     graph: Graph
+
+    @property
+    def is_nan_test(self) -> bool:
+        graph = self.graph
+        nodes = [(type(node.op), [*node.inputs], [*node.outputs]) for node in graph.nodes]
+        return nodes == [(IsNan, [*graph.inputs], [*graph.outputs])]
 
     def __call__(self, inputs: list[Array]) -> list[Array]:
         with np.errstate(all="ignore"):

@@ -35,16 +35,21 @@ class CachedKernel:
         for asked, bindings in list(known.items()):
             if found := bindings.get(assumed(asked)):
                 return found
-        inputs, facts = self.kernel.inputs, self.source[1]
-        methods = dict(zip((node.name for node in self.kernel.nodes), facts.methods, strict=False))
-        constants = {x: data for i, x in enumerate(inputs) if (data := weight(i)) is not None}
-        context = Context(
-            overflow, isa, hf32=facts.hf32, counting=counting, constants=constants, methods=methods
-        )
+        inputs, context = self.kernel.inputs, self.context(overflow, isa, counting, weight)
         binding = Binding(bind(self.kernel, context), inputs + self.kernel.outputs)
         asked = tuple(i for i, x in enumerate(inputs) if x in context.consulted)
         known.setdefault(asked, {})[assumed(asked)] = binding
         return binding
+
+    def context(
+        self, overflow: Overflow, isa: str, counting: bool, weight: Callable[[int], Array | None]
+    ) -> Context:
+        inputs, facts = self.kernel.inputs, self.source[1]
+        methods = dict(zip((node.name for node in self.kernel.nodes), facts.methods, strict=False))
+        constants = {x: data for i, x in enumerate(inputs) if (data := weight(i)) is not None}
+        return Context(
+            overflow, isa, hf32=facts.hf32, counting=counting, constants=constants, methods=methods
+        )
 
 
 class KernelCache:

@@ -1,6 +1,6 @@
 """A compiled program, ready to run."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from mspy.emulator.cache import KernelCache
@@ -20,8 +20,9 @@ class Executable:
     """Runs a manifest's steps. Any number of threads may run it at once.
 
     `documents` holds the JSON of each kernel, `weights` the arrays that buffers of that space lie
-    in, and `host` the function for each host step's key. Weights are used in place, and must not
-    change. Executables that share a `cache` parse and bind each kernel once between them.
+    in, and `host` the function for each host step's key. `nan_tests` are the keys of those that are
+    an IsNaN. Weights are used in place, and must not change. Executables that share a `cache`
+    parse and bind each kernel once between them.
     """
 
     def __init__(
@@ -31,19 +32,25 @@ class Executable:
         weights: Sequence[Array | memoryview | bytes] = (),
         *,
         host: Mapping[str, HostFunction] | None = None,
+        nan_tests: Collection[str] = (),
         isa: str | None = None,
         cache: KernelCache | None = None,
     ) -> None:
         self.manifest, self.isa = manifest, choose_isa(isa)
-        self._linker = Linker(manifest, documents, weights, host or {}, cache or KernelCache())
+        self._linker = Linker(
+            manifest, documents, weights, host or {}, nan_tests, cache or KernelCache()
+        )
         self.kernels: Mapping[str, Kernel] = self._linker.kernels
-        self._linked: dict[bool, Linked] = {}  # By whether it counts.
+        self._linked: dict[tuple[bool, bool], Linked] = {}
 
-    def link(self, *, counting: bool = False) -> Linked:
+    def link(self, *, counting: bool = False, joining: bool = True) -> Linked:
+        """Kernels that count their roundings are never joined."""
+        joining = joining and not counting
         # Not `cached_property`: before Python 3.12 it holds a lock, which a fork could inherit.
-        if counting not in self._linked:
-            self._linked.setdefault(counting, self._linker.link(self.isa, counting=counting))
-        return self._linked[counting]
+        if (key := (counting, joining)) not in self._linked:
+            linked = self._linker.link(self.isa, counting=counting, joining=joining)
+            self._linked.setdefault(key, linked)
+        return self._linked[key]
 
     def prepare(self) -> None:
         """Bind the kernels now, and refuse any that cannot run. The first run does so otherwise."""
@@ -92,9 +99,14 @@ class Executable:
     def profile(
         self, inputs: Sequence[Array], threads: int | None = None, state: State | None = None
     ) -> tuple[list[Array], list[StepProfile]]:
-        """As `run`, with what each step took. A program's first run also pays for paging."""
-        profiler = Profiler(self._linker, self.link())
-        return self.run(inputs, threads, state, profiler), profiler.profiles()
+        """As `run`, with what each step takes alone. A first run also pays for paging."""
+        linked = self.link(joining=False)
+        profiler = Profiler(self._linker, linked)
+        execution = Execution(
+            self._linker, linked, inputs, choose_threads(threads), state, profiler
+        )
+        execution.finish()
+        return execution.outputs, profiler.profiles()
 
     def observe(
         self,

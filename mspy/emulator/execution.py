@@ -1,6 +1,5 @@
 """One run of a program: its memory, and the loop over its steps."""
 
-import bisect
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -22,6 +21,7 @@ from mspy.emulator.manifest import (
 )
 from mspy.emulator.plan import aligned_bytes
 from mspy.emulator.state import State
+from mspy.emulator.update import out_of_range
 from mspy.emulator.verifier import COUNT, types_of
 from mspy.ir.dtypes import Array
 from mspy.support.errors import InputError, UsageError
@@ -56,7 +56,7 @@ class Execution:
         try:  # Popping is atomic, and a lock could be inherited shut across a fork.
             arena, scratch = linked.idle.pop()
         except IndexError:
-            arena, scratch = aligned_bytes(manifest.arena_bytes), None
+            arena, scratch = aligned_bytes(linked.arena_bytes), None
         if scratch is None or len(scratch.per_thread) != threads:
             scratch = linked.schedule.new_scratch(threads)
         self._scratch = scratch
@@ -114,7 +114,7 @@ class Execution:
                 self._loop(step, end)
             else:
                 if not self._watcher.counting:
-                    end = max(end, min(self._linked.stretch_ends[index], stop))
+                    end = self._linked.stretch_end(index, stop)
                 self._watcher.perform(self, range(index, end))
             index = end + region_steps(step)
         return index
@@ -151,17 +151,17 @@ class Execution:
     def perform(
         self, steps: range, counts: Array | None = None, nanoseconds: Array | None = None
     ) -> None:
-        """Compute one host step, one update, or any number of kernels in one native call."""
+        """Compute one host step, or any number of kernels and updates in one native call."""
         step, linked = self._steps[steps.start], self._linked
         if isinstance(step, HostStep):
             self._on_host(step)
-        elif isinstance(step, UpdateStep):
-            self._update(step, steps.start)
         elif fault := linked.schedule.run(
             linked.launches(steps), self._bases, self._scratch, counts, nanoseconds
         ):
+            faulty = self._steps[linked.step_of(fault.launch)]
             cause = linked.schedule.launches[fault.launch].fault
-            faulty = self._steps[bisect.bisect(linked.starts, fault.launch) - 1]
+            if isinstance(faulty, UpdateStep):
+                cause = out_of_range(faulty, self._view(faulty.inputs[1], faulty.indices))
             raise _cannot_run(faulty, cause.replace("{value}", str(fault.value)))
 
     def _on_host(self, step: HostStep) -> None:
@@ -181,17 +181,6 @@ class Execution:
         for output, result in zip(outputs, results, strict=True):
             np.copyto(output, result, casting="unsafe")
 
-    def _update(self, step: UpdateStep, index: int) -> None:
-        updater, (old, at, rows) = self._linked.updaters[index], step.inputs
-        indices, updates = self._view(at, step.indices), self._view(rows, step.updates)
-        new = self._view(step.outputs[0], updater.stored)
-        if old != step.outputs[0]:
-            new[...] = self._view(old, updater.stored)
-        try:
-            updater(new, indices, updates)
-        except IndexError:
-            raise _cannot_run(step, updater.out_of_range(indices)) from None
-
     def views(self, step: Step) -> tuple[list[Array], list[Array]]:
         """The buffers that a step reads and writes, in device shape and dtype."""
         inputs, outputs = types_of(step, self._linker.kernels)
@@ -205,11 +194,11 @@ class Execution:
         return list(map(self._view, step.outputs, types_of(step, self._linker.kernels)[1]))
 
     def _view(self, index: int, value: Tensor | DenseArray) -> Array:
-        buffer = self._linker.manifest.buffers[index]
+        buffer = self._linked.buffers[index]
         return typed_view(self._spaces[buffer.space][buffer.region], buffer.offset, value)
 
     def _bytes(self, index: int) -> Array:
-        buffer = self._linker.manifest.buffers[index]
+        buffer = self._linked.buffers[index]
         memory = self._spaces[buffer.space][buffer.region].reshape(-1).view(np.uint8)
         return memory[buffer.offset : buffer.offset + buffer.nbytes]
 

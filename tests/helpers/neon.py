@@ -57,7 +57,7 @@ def _sized(data):
     return struct.pack("<Q", len(data)) + data
 
 
-def _replay(launch, arrays, cpu):
+def replay(launch, arrays, cpu="max"):
     server = _server(cpu)
     sizes = struct.pack("<4Q", launch.units, max(launch.grain, 1), launch.scratch, len(arrays))
     server.stdin.write(_sized(launch.routine.encode()) + _sized(launch.params) + sizes)
@@ -85,5 +85,5 @@ def run(executable, inputs, cpu="max"):
         return workspace(operand) if isinstance(operand, Workspace) else operand
 
     for launch in executable.link().schedule.launches:
-        _replay(launch, list(map(array_of, launch.operands)), cpu)
+        replay(launch, list(map(array_of, launch.operands)), cpu)
     return outputs

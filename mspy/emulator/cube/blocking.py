@@ -38,7 +38,7 @@ def tuning_for(isa: str, product: Product, shared: bool) -> Tuning:
     """Panels are `shared` if all read the same part of A."""
     if not shared:
         return _NARROW._replace(most_group=1)
-    if product.lanewise or product.a.dtype == INT32:
+    if product.a.dtype == INT32:
         return _NARROW
     tuning = _WIDE if isa == WIDE_ISA else _NARROW
     if product.y.size * product.x.size > STREAMED_PIXELS or product.a.dtype != FLOAT16:

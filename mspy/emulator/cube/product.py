@@ -103,7 +103,7 @@ def _launch(kernel: Kernel, node: Node, context: Context, product: Product) -> L
     panels = product.panels
     lanes_needed = panels.a_first % LANES + panels.depth
     planes = ceil_div(lanes_needed, LANES)
-    lanes = LANES if product.lanewise else min(LANES, int(lanes_needed.max()))
+    lanes = min(LANES, int(lanes_needed.max()))
     shared = not panels.a_first.any() and bool((panels.depth == panels.depth[0]).all())
     tuning = tuning_for(context.isa, product, shared)
     blocking = choose_blocking(product, int(planes.max()), lanes, tuning)
@@ -131,6 +131,7 @@ def _launch(kernel: Kernel, node: Node, context: Context, product: Product) -> L
         "rows_at": 16 * pixels,
         "runs_at": 16 * chunk,
         "upcoming_at": 8 * upcoming,
+        "claimed_at": 8 * upcoming,
         "turned_at": 2 * packed,
         "packed_at": 4 * packed,
         "sums_at": 4 * sums,
@@ -147,7 +148,6 @@ def _launch(kernel: Kernel, node: Node, context: Context, product: Product) -> L
         a_type=operand_type(a, context),
         b_type=operand_type(b, context),
         bias_type=bias_type(bias),
-        lanewise=product.lanewise,
         a_count=a.size,
         b_count=b.size,
         bias_count=product.columns if bias else 0,

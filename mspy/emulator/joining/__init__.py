@@ -1,0 +1,1 @@
+"""Steps that the chip runs one by one, and the host in one launch with the same bits."""
