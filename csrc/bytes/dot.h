@@ -2,8 +2,8 @@
  *
  *   dot(sums, a, b)   adds to each 32-bit lane the products of what a and b hold in that lane
  *
- * A lane holds a whole quad of bytes, or half of one as two int16: MS_QUAD_WORDS is 1 or 2. Nothing
- * saturates. With MS_DOT_EXTENSION it is an instruction that only some CPUs of the set have. */
+ * A lane holds a whole quad of bytes, or half of one as two int16: MS_QUAD_WORDS is 1 or 2. With
+ * MS_DOT_EXTENSION it is an instruction that only some CPUs of the set have. */
 #ifndef MS_BYTES_DOT_H
 #define MS_BYTES_DOT_H
 
@@ -27,8 +27,9 @@ typedef uint16_t ms_unsigned_pairs __attribute__((vector_size(4 * MS_PART_LANES)
 #define MS_DOT(sums, a, b) vdotq_s32((int32x4_t)sums, (int8x16_t)a, (int8x16_t)b)
 #elif defined(MS_DOT_SMALL) /* Exact only while two neighbours in `a` sum to at most 256. */
 #define MS_DOT_TARGET
-#define MS_DOT(sums, a, b) \
-    (sums + (ms_bits)_mm256_madd_epi16(_mm256_maddubs_epi16((__m256i)a, (__m256i)b), _mm256_set1_epi16(1)))
+#define MS_DOT(sums, a, b)                                                           \
+    (sums + (ms_bits)_mm256_madd_epi16(_mm256_maddubs_epi16((__m256i)a, (__m256i)b), \
+                                       _mm256_set1_epi16(1)))
 #else
 #define MS_DOT_TARGET
 #endif

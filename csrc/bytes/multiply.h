@@ -55,7 +55,8 @@ MS_DOT_INLINE void stage_pixels(uint32_t *to, const int8_t *from, int64_t stride
 
 #define TWO_OF_EACH(at) at, at + MS_PART_LANES, at + 1, at + 1 + MS_PART_LANES
 #if MS_PART_LANES == 16
-#define INTERLEAVED(at) TWO_OF_EACH(at), TWO_OF_EACH(at + 4), TWO_OF_EACH(at + 8), TWO_OF_EACH(at + 12)
+#define INTERLEAVED(at) \
+    TWO_OF_EACH(at), TWO_OF_EACH(at + 4), TWO_OF_EACH(at + 8), TWO_OF_EACH(at + 12)
 #elif MS_PART_LANES == 8
 #define INTERLEAVED(at) TWO_OF_EACH(at), TWO_OF_EACH(at + 4)
 #else

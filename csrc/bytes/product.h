@@ -6,31 +6,17 @@
 #ifndef MS_BYTES_PRODUCT_H
 #define MS_BYTES_PRODUCT_H
 
-#include "runtime/routine.h"
+#include "cube/product.h"
 
 MS_EXPORT enum {
     MS_PLANE_K = 32,
     MS_QUAD_K = 4,
-    MS_WIDEST_BYTE = 2,   /* what a byte takes once it is staged or packed */
-    MS_CHUNK_TILES = 16,  /* are packed at a time, and then stay in the first-level cache */
-    MS_OUTLIER_BYTES = 8, /* small.c lists the quads that it sets aside, */
-    MS_QUADS_TO_AN_OUTLIER = 6, /* and needs so many others for that to pay */
-    MS_BYTES_HEAD = 128,  /* of scratch, which says what the rest holds */
+    MS_WIDEST_BYTE = 2,         /* what a byte takes once it is staged or packed */
+    MS_CHUNK_TILES = 16,        /* are packed at a time, and then stay in the first-level cache */
+    MS_OUTLIER_BYTES = 8,       /* small.c lists the quads that it sets aside, */
+    MS_QUADS_TO_AN_OUTLIER = 6, /* which pays up to one in so many */
+    MS_BYTES_HEAD = 128,        /* of scratch, which says what the rest holds */
 };
-
-/* Result i reads the staged pixels from `i * step` on, and staged pixel j is pixel
- * `j * sample - pad` of A. */
-MS_EXPORT typedef struct {
-    int64_t size, block; /* of the result */
-    int64_t step, reach; /* between windows and across one, in staged pixels */
-    int64_t sample, pad;
-    int64_t a_size, a_stride;
-    int64_t result_stride; /* in vectors */
-} ms_byte_axis;
-
-MS_EXPORT typedef struct {
-    int64_t size, a_stride, b_stride;
-} ms_byte_batch;
 
 /* Quads that lie together both in one tile of B and in A, once it is staged. */
 MS_EXPORT typedef struct {
@@ -47,14 +33,14 @@ MS_EXPORT typedef struct {
 } ms_byte_panel;
 
 MS_EXPORT typedef struct {
-    ms_byte_axis y, x;
+    ms_image_axis y, x; /* with one phase, and staged strides in pixels */
     int64_t channels, pixel_quads, a_plane_stride;
     int64_t padding; /* the byte that lies around an image */
     int64_t batch_rank, result_batch_stride;
     int64_t columns, has_bias;
     int64_t panels, result_panel_stride;
-    int64_t group;                                 /* panels to a unit of work */
-    int64_t staged_row_pixels, staged_plane_pixels;
+    int64_t group; /* panels to a unit of work */
+    int64_t staged_plane_pixels;
     int64_t most_outliers; /* 0 unless all panels sum over the same whole planes */
     int64_t windows_at, sums_at, packed_at, outliers_at, staged_at; /* in scratch */
 } ms_byte_product; /* The epilogue's tile program follows. */

@@ -1,7 +1,7 @@
 /* On AVX2, bytes multiply twice as fast as pairs of int16 do, but only into int16. That is exact
  * where A, counted from -128, is small, as it mostly is after a ReLU: eight values that sum to at
- * most 256 cannot leave an int16, whatever the weights. So the largest quads of a block are set aside
- * until all else obeys that bound, and are multiplied one by one. A block with too many is refused. */
+ * most 256 cannot leave an int16, whatever the weights. So a block's largest quads are set aside
+ * until the rest obey that bound, and are multiplied one by one. Too many, and it is refused. */
 #if defined(MS_ISA_AVX2)
 #define MS_DOT_SMALL
 #include "bytes/units.h"
@@ -32,7 +32,7 @@ MS_INLINE __m256i bounded(__m256i x) {
         ACROSS_RUN(_mm256_add_epi16, runs);
         const __m256i broken = _mm256_cmpgt_epi16(runs, _mm256_set1_epi16(LARGEST_RUN));
         if (!_mm256_movemask_epi8(broken)) return x;
-        const __m256i sizes = _mm256_madd_epi16(_mm256_and_si256(pairs, broken), _mm256_set1_epi16(1));
+        const __m256i sizes = _mm256_madd_epi16(pairs & broken, _mm256_set1_epi16(1));
         __m256i largest = _mm256_max_epi32(sizes, _mm256_set1_epi32(1));
         ACROSS_RUN(_mm256_max_epi32, largest);
         x = _mm256_andnot_si256(_mm256_cmpeq_epi32(sizes, largest), x);
@@ -40,15 +40,15 @@ MS_INLINE __m256i bounded(__m256i x) {
 }
 
 /* Moves them `apart` words on, into the half of the room that staged bytes leave free. */
-static bool set_aside(const ms_call *call, const block *held, int64_t apart) {
+static bool set_aside(const ms_call *call, const staging *state, int64_t apart) {
     const ms_byte_product *product = call->params;
-    const int64_t rows = find_footprint(&product->y, held->y).count;
-    const int64_t columns = find_footprint(&product->x, held->x).count;
-    int64_t allowed = held->planes * rows * columns * PLANE_QUADS / MS_QUADS_TO_AN_OUTLIER;
-    for (int64_t plane = 0; plane < held->planes; plane++)
+    const int64_t rows = find_footprint(&product->y, state->y).count;
+    const int64_t columns = find_footprint(&product->x, state->x).count;
+    int64_t allowed = state->planes * rows * columns * PLANE_QUADS / MS_QUADS_TO_AN_OUTLIER;
+    for (int64_t plane = 0; plane < state->planes; plane++)
         for (int64_t i = 0; i < rows; i++) {
             __m256i *pixel = SCRATCH(call, product->staged_at);
-            pixel += plane * product->staged_plane_pixels + i * product->staged_row_pixels;
+            pixel += plane * product->staged_plane_pixels + i * product->y.staged_stride;
             for (int64_t j = 0; j < columns; j++, pixel++) {
                 const __m256i given = *pixel, kept = bounded(given);
                 *pixel = kept;
@@ -61,20 +61,21 @@ static bool set_aside(const ms_call *call, const block *held, int64_t apart) {
 }
 
 /* All panels sum over the same segments, which are whole planes. */
-static bool list_outliers(const ms_call *call, const block *held, int64_t apart) {
+static bool list_outliers(const ms_call *call, const staging *state, int64_t apart) {
     const ms_byte_product *product = call->params;
     const ms_byte_panel *panel = call->operands[MS_BYTES_PANELS];
     const uint32_t *const *windows = SCRATCH(call, product->windows_at);
-    const int64_t pixels = held->y.size * held->x.size;
+    const int64_t pixels = state->y.size * state->x.size;
     outlier *next = SCRATCH(call, product->outliers_at), *const end = next + product->most_outliers;
     for (int64_t done = 0; done < panel->segments; *next++ = (outlier){0}) {
-        const chunk part = chunk_of(call, held, 0, done);
+        const chunk part = chunk_of(call, state, 0, done);
         for (int64_t i = 0; i < part.count; i++) {
             if (end - next <= pixels * PLANE_QUADS) return false;
             const int64_t at = apart + part.segments[i].a;
             for (int64_t pixel = 0; pixel < pixels; pixel++) {
                 const uint32_t *quads = windows[pixel] + at;
-                for (unsigned left = nonzero_quads((__m256i)load_words(quads)); left; left &= left - 1) {
+                unsigned left = nonzero_quads((__m256i)load_words(quads));
+                for (; left; left &= left - 1) {
                     const int quad = __builtin_ctz(left);
                     *next++ = (outlier){pixel, i * PLANE_QUADS + quad, quads[quad]};
                 }
@@ -117,7 +118,7 @@ MS_INLINE void multiply_small_rows(const multiplication *job, int64_t first, int
     const __m256i *b = (const __m256i *)job->packed;
     const uint32_t *windows[TILE_ROWS];
     UNROLLED for (int r = 0; r < rows; r++) windows[r] = job->windows[first + r];
-    const ms_bits start[MS_PARTS] = {load_words(job->start), load_words(job->start + MS_PART_LANES)};
+    const ms_bits start[] = {load_words(job->start), load_words(job->start + MS_PART_LANES)};
     if (job->resumes) {
         UNROLLED for (int i = 0; i < rows * MS_PARTS; i++) sums[i] += start[i % MS_PARTS];
     } else {
@@ -148,15 +149,15 @@ static __attribute__((noinline)) void multiply_small(multiplication *job) {
 
 bool ms_small_byte_unit(const ms_call *call, size_t unit) {
     const ms_byte_product *product = call->params;
-    block *held = call->scratch;
-    if (held->number != block_of(product, unit)) {
-        enter_block(call, block_of(product, unit), held);
-        stage_for(call, held, 0);
-        const int64_t apart = held->planes * product->staged_plane_pixels * PLANE_QUADS;
-        held->is_small = set_aside(call, held, apart) && list_outliers(call, held, apart);
-        if (!held->is_small) held->number = SIZE_MAX;
+    staging *state = call->scratch;
+    if (state->number != block_of(product, unit)) {
+        enter_block(call, block_of(product, unit), state);
+        stage_for(call, state, 0);
+        const int64_t apart = state->planes * product->staged_plane_pixels * PLANE_QUADS;
+        state->is_small = set_aside(call, state, apart) && list_outliers(call, state, apart);
+        if (!state->is_small) state->number = SIZE_MAX;
     }
-    if (held->is_small) run_unit(call, unit, multiply_small);
-    return held->is_small;
+    if (state->is_small) run_unit(call, unit, multiply_small);
+    return state->is_small;
 }
 #endif

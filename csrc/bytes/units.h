@@ -6,13 +6,8 @@
 #define MS_BYTES_UNITS_H
 
 #include "bytes/multiply.h"
+#include "cube/block.h"
 #include "vector/tile.h"
-
-#define SCRATCH(call, at) ((void *)((char *)(call)->scratch + (at)))
-
-typedef struct {
-    int64_t start, size;
-} span;
 
 /* The head of scratch: the block that the rest of it holds. */
 typedef struct {
@@ -20,74 +15,49 @@ typedef struct {
     span y, x;
     int64_t first_plane, planes;
     bool is_small;
-} block;
-_Static_assert(sizeof(block) <= MS_BYTES_HEAD, "the binder leaves too little room");
+} staging;
+_Static_assert(sizeof(staging) <= MS_BYTES_HEAD, "the binder leaves too little room");
 
-static inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-static inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
-/* Takes the axis's digit off `index`. */
-static span take_span(const ms_byte_axis *axis, size_t *index) {
-    const size_t blocks = ceil_div(axis->size, axis->block);
-    const int64_t start = *index % blocks * axis->block;
-    *index /= blocks;
-    return (span){start, least(axis->block, axis->size - start)};
-}
-
-static void enter_block(const ms_call *call, size_t number, block *held) {
+static void enter_block(const ms_call *call, size_t number, staging *state) {
     const ms_byte_product *product = call->params;
-    const ms_byte_batch *dims = call->operands[MS_BYTES_BATCH];
-    *held = (block){.number = number};
-    held->x = take_span(&product->x, &number);
-    held->y = take_span(&product->y, &number);
-    held->image = number;
+    const ms_batch_dim *dims = call->operands[MS_BYTES_BATCH];
+    *state = (staging){.number = number};
+    state->x = take_span(&product->x, &number);
+    state->y = take_span(&product->y, &number);
+    state->image = number;
     for (int64_t i = 0; i < product->batch_rank; number /= dims[i++].size) {
-        held->a += number % dims[i].size * dims[i].a_stride;
-        held->b += number % dims[i].size * dims[i].b_stride;
+        state->a += number % dims[i].size * dims[i].a_stride;
+        state->b += number % dims[i].size * dims[i].b_stride;
     }
     const uint32_t **window = SCRATCH(call, product->windows_at);
     const uint32_t *const staged = SCRATCH(call, product->staged_at);
     const int64_t pixel = product->pixel_quads * MS_QUAD_WORDS, across = product->x.step * pixel;
-    const int64_t down = product->y.step * product->staged_row_pixels * pixel;
-    for (int64_t i = 0, rows = held->y.size; i < rows; i++)
-        for (int64_t j = 0, columns = held->x.size; j < columns; j++)
+    const int64_t down = product->y.step * product->y.staged_stride * pixel;
+    for (int64_t i = 0, rows = state->y.size; i < rows; i++)
+        for (int64_t j = 0, columns = state->x.size; j < columns; j++)
             *window++ = staged + i * down + j * across;
 }
 
-/* The pixels to stage along an axis. Those in [first, last) exist in A, from `source` on. */
-typedef struct {
-    int64_t count, first, last, source;
-} footprint;
-
-static footprint find_footprint(const ms_byte_axis *axis, span results) {
-    const int64_t count = (results.size - 1) * axis->step + axis->reach;
-    const int64_t origin = results.start * axis->step * axis->sample - axis->pad;
-    const int64_t first = origin < 0 ? least(ceil_div(-origin, axis->sample), count) : 0;
-    const int64_t source = origin + first * axis->sample;
-    const int64_t left = source < axis->a_size ? ceil_div(axis->a_size - source, axis->sample) : 0;
-    return (footprint){count, first, least(first + left, count), source};
-}
-
-MS_DOT_INLINE void stage(const ms_call *call, const block *held, int quads) {
+MS_DOT_INLINE void stage(const ms_call *call, const staging *state, int quads) {
     const ms_byte_product *product = call->params;
     const int pixel = quads * MS_QUAD_WORDS;
-    const ms_byte_axis down = product->y, across = product->x;
-    const footprint y = find_footprint(&down, held->y), x = find_footprint(&across, held->x);
+    const ms_image_axis down = product->y, across = product->x;
+    const footprint y = find_footprint(&down, state->y), x = find_footprint(&across, state->x);
     int8_t border[MS_PLANE_K], kept[MS_PLANE_K];
     memset(border, (int)product->padding, sizeof border);
-    for (int64_t i = 0; i < held->planes; i++) {
-        const int64_t plane = held->first_plane + i;
+    for (int64_t i = 0; i < state->planes; i++) {
+        const int64_t plane = state->first_plane + i;
         const int channels = (int)least(product->channels - plane * MS_PLANE_K, MS_PLANE_K);
         for (int k = 0; k < MS_PLANE_K; k++) kept[k] = k < channels ? -1 : 0;
         uint32_t *row = SCRATCH(call, product->staged_at);
         row += i * product->staged_plane_pixels * pixel;
-        for (int64_t j = 0; j < y.count; j++, row += product->staged_row_pixels * pixel) {
+        for (int64_t j = 0; j < y.count; j++, row += product->y.staged_stride * pixel) {
             if (j < y.first || j >= y.last || x.first == x.last) {
                 stage_pixels(row, border, 0, x.count, quads, kept);
                 continue;
             }
             const int8_t *from = call->operands[MS_BYTES_A];
-            from += held->a + plane * product->a_plane_stride + x.source * across.a_stride +
+            from += state->a + plane * product->a_plane_stride + x.source * across.a_stride +
                     (y.source + (j - y.first) * down.sample) * down.a_stride;
             stage_pixels(row, border, 0, x.first, quads, kept);
             stage_pixels(row + x.first * pixel, from, across.sample * across.a_stride,
@@ -98,23 +68,23 @@ MS_DOT_INLINE void stage(const ms_call *call, const block *held, int quads) {
 }
 
 /* A panel's segments from `first` on, or as many as are packed at a time. */
-static chunk chunk_of(const ms_call *call, const block *held, int64_t panel, int64_t first) {
+static chunk chunk_of(const ms_call *call, const staging *state, int64_t panel, int64_t first) {
     const ms_byte_panel *own = (const ms_byte_panel *)call->operands[MS_BYTES_PANELS] + panel;
     const ms_byte_segment *segments = call->operands[MS_BYTES_SEGMENTS];
     const int64_t left = own->segments - first;
-    return (chunk){(const int8_t *)call->operands[MS_BYTES_B] + held->b + own->b,
+    return (chunk){(const int8_t *)call->operands[MS_BYTES_B] + state->b + own->b,
                    segments + own->first_segment + first,
                    left < MS_CHUNK_TILES * 3 / 2 ? left : MS_CHUNK_TILES};
 }
 
 /* Hands a panel's sums to the epilogue, in the longest runs that the result has. */
-static void finish(const ms_call *call, const block *held, int64_t panel, const uint32_t *sums) {
+static void finish(const ms_call *call, const staging *state, int64_t panel, const uint32_t *sums) {
     const ms_byte_product *product = call->params;
     const int64_t row_stride = product->y.result_stride;
-    const size_t first = held->image * product->result_batch_stride +
-                         panel * product->result_panel_stride + held->y.start * row_stride +
-                         held->x.start;
-    int64_t rows = held->y.size, length = held->x.size;
+    const size_t first = state->image * product->result_batch_stride +
+                         panel * product->result_panel_stride + state->y.start * row_stride +
+                         state->x.start;
+    int64_t rows = state->y.size, length = state->x.size;
     if (row_stride == length) length *= rows, rows = 1;
     for (int64_t i = 0; i < rows; i++)
         MS_NAME(ms_tile_run)((const void *)(product + 1), call->operands + MS_BYTES_EPILOGUE,
@@ -122,38 +92,38 @@ static void finish(const ms_call *call, const block *held, int64_t panel, const 
                              sums + i * length * MS_LANES, NULL);
 }
 
-static MS_DOT_TARGET void stage_for(const ms_call *call, block *held, int64_t panel) {
+static MS_DOT_TARGET void stage_for(const ms_call *call, staging *state, int64_t panel) {
     const ms_byte_product *product = call->params;
     const ms_byte_panel *own = (const ms_byte_panel *)call->operands[MS_BYTES_PANELS] + panel;
-    if (held->planes != own->planes || held->first_plane != own->first_plane) {
-        held->first_plane = own->first_plane, held->planes = own->planes;
-        if (product->pixel_quads == 1) stage(call, held, 1);
-        else stage(call, held, PLANE_QUADS);
+    if (state->planes != own->planes || state->first_plane != own->first_plane) {
+        state->first_plane = own->first_plane, state->planes = own->planes;
+        if (product->pixel_quads == 1) stage(call, state, 1);
+        else stage(call, state, PLANE_QUADS);
     }
 }
 
 typedef void multiplier(multiplication *job);
 
-static MS_DOT_TARGET void run_panel(const ms_call *call, block *held, int64_t panel,
+static MS_DOT_TARGET void run_panel(const ms_call *call, staging *state, int64_t panel,
                                     multiplier *multiply) {
     const ms_byte_product *product = call->params;
     const ms_byte_panel *own = (const ms_byte_panel *)call->operands[MS_BYTES_PANELS] + panel;
-    stage_for(call, held, panel);
+    stage_for(call, state, panel);
     uint32_t start[MS_LANES], *const packed = SCRATCH(call, product->packed_at);
     multiplication job = {
-        .upcoming = chunk_of(call, held, panel, 0),
+        .upcoming = chunk_of(call, state, panel, 0),
         .packed = packed,
         .start = start,
         .windows = SCRATCH(call, product->windows_at),
-        .pixels = held->y.size * held->x.size,
+        .pixels = state->y.size * state->x.size,
         .sums = SCRATCH(call, product->sums_at),
         .outliers = SCRATCH(call, product->outliers_at),
     };
     for (int64_t done = 0; done < own->segments; job.resumes = true) {
         job.part = job.upcoming;
         done += job.part.count;
-        job.upcoming = done < own->segments ? chunk_of(call, held, panel, done)
-                                            : chunk_of(call, held, (panel + 1) % product->panels, 0);
+        const bool last = done == own->segments;
+        job.upcoming = chunk_of(call, state, (panel + last) % product->panels, last ? 0 : done);
         memset(start, 0, sizeof start);
         if (product->has_bias && !job.resumes)
             memcpy(start, (const int32_t *)call->operands[MS_BYTES_BIAS] + panel * MS_LANES,
@@ -161,7 +131,7 @@ static MS_DOT_TARGET void run_panel(const ms_call *call, block *held, int64_t pa
         pack(job.part, packed, start);
         multiply(&job);
     }
-    finish(call, held, panel, job.sums);
+    finish(call, state, panel, job.sums);
 }
 
 static size_t block_of(const ms_byte_product *product, size_t unit) {
@@ -170,18 +140,18 @@ static size_t block_of(const ms_byte_product *product, size_t unit) {
 
 static MS_DOT_TARGET void run_unit(const ms_call *call, size_t unit, multiplier *multiply) {
     const ms_byte_product *product = call->params;
-    block *held = call->scratch;
-    if (held->number != block_of(product, unit)) enter_block(call, block_of(product, unit), held);
+    staging *state = call->scratch;
+    if (state->number != block_of(product, unit)) enter_block(call, block_of(product, unit), state);
     const int64_t first = unit % ceil_div(product->panels, product->group) * product->group;
     for (int64_t panel = first; panel < least(first + product->group, product->panels); panel++)
-        run_panel(call, held, panel, multiply);
+        run_panel(call, state, panel, multiply);
 }
 
 /* Does the unit, unless its block of A is not small. Only AVX2 has it. */
 bool ms_small_byte_unit(const ms_call *call, size_t unit);
 
 MS_INLINE void run_units(const ms_call *call, size_t begin, size_t end) {
-    if (!call->warm) ((block *)call->scratch)->number = SIZE_MAX;
+    if (!call->warm) ((staging *)call->scratch)->number = SIZE_MAX;
     for (size_t unit = begin; unit < end; unit++) {
 #if defined(MS_ISA_AVX2) && !defined(MS_DOT)
         const ms_byte_product *product = call->params;

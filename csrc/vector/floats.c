@@ -10,6 +10,12 @@ MS_INLINE ms_part floor_of(ms_part x) {
     return nearest - truth(nearest > x);
 }
 
+/* What a cast to an integer and back makes of x. NaN gives 0, and so does -0. */
+MS_INLINE ms_part truncate_within(ms_part x, ms_part least, ms_part most) {
+    const ms_part whole = part_with_sign(floor_of(part_abs(x)), x) + 0.0f;
+    return part_keep(x == x, part_min(part_max(whole, least), most));
+}
+
 /* The int8 nearest to x * scale + offset, with each step in float16. NaN gives 0. */
 MS_INLINE ms_part quantise(ms_part x, ms_part scale, ms_part offset) {
     const ms_part y = part_round_f16(part_round_f16(x * scale) + offset);
@@ -69,6 +75,7 @@ void MS_NAME(ms_apply_float)(int opcode, const ms_narrowing *rounding, size_t n,
         SHORT(MS_RELU, part_keep(~(a <= 0.0f), a))
         SHORT(MS_FROM_INT32, __builtin_convertvector((ms_mask)a, ms_part))
         SHORT(MS_QUANTISE, quantise(a, B, C))
+        LONG(MS_TRUNCATE, truncate_within(a, B, C))
         LONG(MS_SIGN, part_select(a == a, truth(a > 0.0f) - truth(a < 0.0f), a))
         LONG(MS_FLOOR, floor_of(a))
         LONG(MS_CEIL, -floor_of(-a))

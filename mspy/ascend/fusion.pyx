@@ -170,5 +170,5 @@ cdef bint can_follow_cube(Node node, chip) except -1:
     floats = all([x.dtype in AFTER_CUBE for x in node.inputs + node.outputs])
     if isinstance(node.op, k.Add) and node.output.dtype == INT32:
         return node.inputs[1].constant is not None  # CANN's kernel has it as its bias.
-    known = floats or isinstance(node.op, k.QuantiserKernel)
+    known = floats or isinstance(node.op, (k.QuantiserKernel, k.Cast))
     return known and (chip.vector_in_cube_core or node.op.in_fixed_pipe)

@@ -18,6 +18,7 @@ from mspy.emulator.cube.geometry import (
     Window,
     ceil_div,
 )
+from mspy.emulator.cube.integer import byte_product
 from mspy.emulator.cube.product import binds_product
 from mspy.emulator.cube.stencil import stencil
 from mspy.ir.dtypes import FLOATS, Array
@@ -70,12 +71,12 @@ class _Filter(NamedTuple):
     pack_stride: int
 
 
-@binds_product("Conv2D", special=stencil)
+@binds_product("Conv2D", special=[byte_product, stencil])
 def describe_convolution(node: Node) -> Product:
     return _forward(node, node.input(1))
 
 
-@binds_product("DepthwiseConv2D", special=stencil)
+@binds_product("DepthwiseConv2D", special=[byte_product, stencil])
 def describe_depthwise_convolution(node: Node) -> Product:
     weight = node.input(1)
     if weight.format is not Format.C1HWNCoC0 or weight.ori_shape[:-3] != (1,):
@@ -101,7 +102,7 @@ def _forward(node: Node, weight: Tensor) -> Product:
     return product._replace(bias=node.optional_input(2))
 
 
-@binds_product("Conv2DBackpropInput", special=stencil)
+@binds_product("Conv2DBackpropInput", special=[byte_product, stencil])
 def describe_transposed_convolution(node: Node) -> Product:
     weight, x, y = node.input(0), node.input(1), node.output()
     if weight.format is not Format.FRACTAL_Z or y.format is not Format.NC1HWC0:

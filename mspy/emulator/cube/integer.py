@@ -8,7 +8,8 @@ import numpy as np
 
 from mspy.device import Format
 from mspy.emulator.binding import Context, Launch, Operand
-from mspy.emulator.cube.geometry import LANES, ImageAxis, Product, ceil_div
+from mspy.emulator.cube.geometry import LANES, Product, ceil_div
+from mspy.emulator.cube.product import check_staging, packed_axis
 from mspy.emulator.exports import CONSTANTS, Enumeration, Struct
 from mspy.emulator.plan import ALIGNMENT, round_up
 from mspy.emulator.vector.elementwise import epilogue
@@ -20,8 +21,8 @@ class _ByteOperand(Enumeration, c="ms_byte_operand", prefix="MS_BYTES_"):
     """The positions of the routine's operands."""
 
 
-_PRODUCT, _AXIS, _BATCH, _PANEL, _SEGMENT = (
-    Struct(f"ms_byte_{name}") for name in ("product", "axis", "batch", "panel", "segment")
+_PRODUCT, _BATCH, _PANEL, _SEGMENT = map(
+    Struct, ("ms_byte_product", "ms_batch_dim", "ms_byte_panel", "ms_byte_segment")
 )
 _PLANE_K: Final = CONSTANTS["MS_PLANE_K"]
 _QUAD_K: Final = CONSTANTS["MS_QUAD_K"]
@@ -30,13 +31,12 @@ _PACKED_BYTES: Final = 2 * CONSTANTS["MS_CHUNK_TILES"] * LANES * _PLANE_K // _QU
 _MOST_PIXELS: Final = 224  # Their sums share the first-level cache with a chunk of B.
 _FEWEST_PIXELS: Final = 48  # Under these, packing B costs more than a larger block would.
 _CACHED_BYTES: Final = 256 << 10  # Of the second-level cache, the share for staged pixels.
-_MOST_BORDER_BYTES: Final = 2**26
 _GROUP: Final = 2  # Two panels of int8 results share their cache lines.
 _GRAIN_CYCLES: Final = 12_000
 _EPILOGUE_CYCLES: Final = 24
 
 
-def is_of_byte_tiles(product: Product) -> bool:
+def _is_of_byte_tiles(product: Product) -> bool:
     """Whether both operands are int8, with k along their blocks. Others take the float routine."""
     panels, windows = product.panels, (product.y.window, product.x.window)
     return (
@@ -50,8 +50,13 @@ def is_of_byte_tiles(product: Product) -> bool:
     )
 
 
-def byte_launch(kernel: Kernel, node: Node, context: Context, product: Product) -> Launch:
-    if not -128 <= (padding := node.attr("offset_x", int, 0)) <= 127:
+def byte_product(kernel: Kernel, node: Node, context: Context, product: Product) -> Launch | None:
+    padding = node.attr("offset_x", int, 0)
+    if not _is_of_byte_tiles(product):
+        if padding:
+            raise node.fault("`offset_x` is emulated only for int8 in the cube's own formats")
+        return None
+    if not -128 <= padding <= 127:
         raise node.fault("its `offset_x` is not an int8")
     program, side_operands = epilogue(kernel, node, context, looks_ahead=True)
     product = product.with_batch_as_rows()
@@ -61,8 +66,7 @@ def byte_launch(kernel: Kernel, node: Node, context: Context, product: Product) 
     row_pixels = x.window.staged(width)
     plane_pixels = y.window.staged(height) * row_pixels | 1  # So that planes spread over the cache.
     staged_bytes = most_planes * plane_pixels * _pixel_quads(product) * _QUAD_BYTES
-    if staged_bytes > 4 * product.a.size + _MOST_BORDER_BYTES:
-        raise node.fault("one dilated window is far larger than the whole image")
+    check_staging(node, product, staged_bytes // 4)
     panel_table, segments = _tables(product, planes, row_pixels, plane_pixels)
     pixels = height * width
     most_outliers = _most_outliers(product, segments, pixels)
@@ -77,8 +81,8 @@ def byte_launch(kernel: Kernel, node: Node, context: Context, product: Product) 
         round_up(n, ALIGNMENT) for n in (CONSTANTS["MS_BYTES_HEAD"], *sizes.values())
     )
     params = _PRODUCT.pack(
-        y=_packed_axis(y, height),
-        x=_packed_axis(x, width),
+        y=packed_axis(y, height, row_pixels),
+        x=packed_axis(x, width, 1),
         channels=int((panels.a_first + panels.depth).max()),
         pixel_quads=_pixel_quads(product),
         a_plane_stride=product.a_k.tile_stride,
@@ -91,7 +95,6 @@ def byte_launch(kernel: Kernel, node: Node, context: Context, product: Product) 
         result_panel_stride=product.result_panel_stride,
         group=_GROUP,
         most_outliers=most_outliers,
-        staged_row_pixels=row_pixels,
         staged_plane_pixels=plane_pixels,
         **dict(zip(sizes, starts, strict=True)),
     )
@@ -135,21 +138,6 @@ def _most_outliers(product: Product, segments: Array, pixels: int) -> int:
     if not dense or panels.depth[0] % _PLANE_K:
         return 0
     return pixels * whole * (2 + len(segments) // CONSTANTS["MS_QUADS_TO_AN_OUTLIER"])
-
-
-def _packed_axis(axis: ImageAxis, block: int) -> bytes:
-    window = axis.window
-    return _AXIS.pack(
-        size=axis.size,
-        block=block,
-        step=window.step,
-        reach=window.reach,
-        sample=window.sample,
-        pad=window.pad,
-        a_size=axis.a_size,
-        a_stride=axis.a.stride,
-        result_stride=axis.result_stride,
-    )
 
 
 def _tables(

@@ -16,6 +16,7 @@ from mspy.emulator.cube.geometry import (
     Strides,
     ceil_div,
 )
+from mspy.emulator.cube.integer import byte_product
 from mspy.emulator.cube.product import binds_product
 from mspy.tbe import Node, Tensor
 
@@ -29,7 +30,7 @@ class _Matrices(NamedTuple):
     size: int  # Of one matrix on the device.
 
 
-@binds_product("MatMul", "BatchMatMul")
+@binds_product("MatMul", "BatchMatMul", special=[byte_product])
 def describe_matmul(node: Node) -> Product:
     a = _matrices(node, node.input(0), node.attr("transpose_x1", bool))
     b = _matrices(node, node.input(1), node.attr("transpose_x2", bool))

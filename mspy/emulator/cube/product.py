@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Final, NamedTuple, TypeAlias
 
 import numpy as np
@@ -11,7 +11,6 @@ from mspy.device import Format
 from mspy.emulator.binding import Context, Launch, Operand, binds
 from mspy.emulator.cube.blocking import Blocking, choose_blocking, tuning_for
 from mspy.emulator.cube.geometry import LANES, ImageAxis, Product, ceil_div
-from mspy.emulator.cube.integer import byte_launch, is_of_byte_tiles
 from mspy.emulator.cube.sparse import skipping_zeros
 from mspy.emulator.exports import CONSTANTS, Enumeration, Struct
 from mspy.emulator.plan import ALIGNMENT, round_up
@@ -70,10 +69,10 @@ class _Tables(NamedTuple):
     segments: Array
 
 
-def binds_product(*types: str, special: Special | None = None) -> Callable[[Describe], Describe]:
+def binds_product(*types: str, special: Sequence[Special] = ()) -> Callable[[Describe], Describe]:
     """Register a function that describes nodes of these types as a product.
 
-    `special` may give a launch of another routine for it.
+    Each of `special`, in turn, may give a launch of another routine for it.
     """
 
     def register(describe: Describe) -> Describe:
@@ -83,12 +82,9 @@ def binds_product(*types: str, special: Special | None = None) -> Callable[[Desc
             if not node.output().size:
                 return []
             _check_operands(kernel, node, product := describe(node))
-            if is_of_byte_tiles(product):
-                return [byte_launch(kernel, node, context, product)]
-            if node.attr("offset_x", int, 0):
-                raise node.fault("`offset_x` is emulated only for int8 in the cube's own formats")
-            if special and (launch := special(kernel, node, context, product)):
-                return [launch]
+            for each in special:
+                if launch := each(kernel, node, context, product):
+                    return [launch]
             return [skipping_zeros(_launch(kernel, node, context, product), product, context.isa)]
 
         return describe

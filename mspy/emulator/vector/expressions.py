@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Final, TypeAlias
 
+import numpy as np
+
 from mspy.emulator.vector.opcodes import Narrowing, Opcode
 from mspy.emulator.vector.views import StridedView
 from mspy.ir.dtypes import FLOAT32, INT8, INT32, INT64, INTEGERS, Array, DType
@@ -112,8 +114,11 @@ def as_float(term: Term) -> Expression:
     ops = [step.op for step in steps]
     if ops == [Opcode.INT_WRAP, Opcode.INT_WIDEN, Opcode.INPUT] and term.dtype == INT32:
         return Expression(Opcode.FROM_INT32, steps[2])
-    if ops == [Opcode.INT_SATURATE, Opcode.INT_FROM_FLOAT, Opcode.QUANTISE] and term.dtype == INT8:
-        return steps[2]
+    if ops[:2] == [Opcode.INT_SATURATE, Opcode.INT_FROM_FLOAT]:
+        if ops[2] is Opcode.QUANTISE and term.dtype == INT8:
+            return steps[2]
+        limits = np.iinfo(term.dtype)
+        return apply(Opcode.TRUNCATE, steps[2], limits.min, limits.max)
     return (
         constant(float(term.number))
         if term.op is Opcode.FILL
