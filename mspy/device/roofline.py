@@ -21,7 +21,7 @@ class Work(NamedTuple):
 
 
 def multiplies(
-    count: float, rows: float, depth: float, columns: float, dtype: str = "float16"
+    count: float, rows: float, depth: float, columns: float, *, dtype: str = "float16"
 ) -> float:
     """Those of `count` matrix products, which the cube does in whole tiles."""
     sides = (rows, _TILE), (depth, 2 * _TILE if dtype == "int8" else _TILE), (columns, _TILE)

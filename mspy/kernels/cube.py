@@ -39,7 +39,7 @@ class CubeKernel(KernelOp):
 
     def work(self, use: Use, chip: Chip) -> Work:
         if (dtype := self.cube_dtype(use, chip)) in chip.cube_dtypes:
-            return Work(cube=multiplies(*self.products(use), dtype), cube_dtype=dtype)
+            return Work(cube=multiplies(*self.products(use), dtype=dtype), cube_dtype=dtype)
         return Work(vector=self.flops(use) * use.inputs[0].dtype.itemsize)
 
 
