@@ -71,7 +71,7 @@ void MS_NAME(ms_expect)(const ms_call *call, int64_t panel, bool finishes, ms_po
     ms_lines claimed = {claims, claims + product->most_lines};
     ms_lines *const written = MS_TILE_PANELS > 1 ? &list : &claimed;
     const bool fetches_itself =
-        product->b_order == MS_IN_PANELS && ms_streams(job->row_count, job->panels);
+        product->b_order != MS_ANY_ORDER && ms_streams(job->row_count, job->panels);
     if (!state->b_is_cached && !fetches_itself)
         expect_b(call, state->block.b, next.panel, next.segment, &list);
     if (job->row_count > MS_TILE_ROWS) { /* Fewer rows do not repay the list. */

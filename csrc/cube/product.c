@@ -85,15 +85,21 @@ static void turn_tiles(const uint16_t *b, chunk part, uint16_t *to, ms_multiplic
     job->unpacked = to;
     job->unpacked_panel_stride = (job->depth + MS_LANES) * MS_LANES;
     /* Under few rows, turning is much of the time in which the next chunk can be fetched. */
-    enum { TILE_LINES = 2 * MS_LANES * MS_LANES / MS_CACHE_LINE };
+    enum { TILE = MS_LANES * MS_LANES, TILE_LINES = TILE * sizeof *b / MS_CACHE_LINE };
     const int64_t tiles = ceil_div(job->row_count, MS_ROWS_FOR(job->panels));
-    const int64_t pace = tiles > 1 ? TILE_LINES / (tiles + 1) : TILE_LINES;
+    const int64_t pace = TILE_LINES / (tiles + 1);
+    /* A single tile has no list. The same segments of the next panels will be needed soon. */
+    const int64_t panel_stride = part.panel_count > 1 ? part.panels[1].b - part.panels->b : TILE;
+    const size_t ahead = part.panel_count * panel_stride * sizeof *b;
     uintptr_t *line = job->upcoming, *const end = line + job->upcoming_count;
     for (int64_t i = 0; i < part.count; to += part.segments[i++].depth * MS_LANES)
         for (int64_t c = 0; c < part.panel_count; c++) {
             for (int64_t j = 0; j < pace && line < end; j++) ms_fetch(*line++);
-            transpose_tile(b + part.panels[c].b + part.segments[i].b, part.segments[i].depth,
-                           to + c * job->unpacked_panel_stride);
+            const uint16_t *tile = b + part.panels[c].b + part.segments[i].b;
+            if (tiles == 1)
+                for (size_t j = 0; j < TILE_LINES; j++)
+                    ms_fetch((uintptr_t)tile + ahead + j * MS_CACHE_LINE);
+            transpose_tile(tile, part.segments[i].depth, to + c * job->unpacked_panel_stride);
         }
     job->upcoming = line, job->upcoming_count = end - line;
 }

@@ -109,9 +109,11 @@ class Program:
         """The executable whose shapes fit the inputs, and the inputs as it takes them."""
         given = ordered_inputs(self.input_names, inputs)
         index = self._variant_for(given) if len(self.variants) > 1 else 0
-        ports = self.variants[index].manifest.inputs
+        if (executable := self.executable(index)).takes(given):
+            return executable, given
+        ports = executable.manifest.inputs
         wanted = [(port.name, TensorType(port.element, port.shape)) for port in ports]
-        return self.executable(index), bind_inputs(wanted, given)[0]
+        return executable, bind_inputs(wanted, given)[0]
 
     def executable(self, index: int = 0) -> Executable:
         """The emulator's view of one variant."""

@@ -41,6 +41,7 @@ class Executable:
             manifest, documents, weights, host or {}, nan_tests, cache or KernelCache()
         )
         self.kernels: Mapping[str, Kernel] = self._linker.kernels
+        self.takes = self._linker.takes
         self._linked: dict[tuple[bool, bool], Linked] = {}
 
     def link(self, *, counting: bool = False, joining: bool = True) -> Linked:

@@ -30,6 +30,7 @@ from mspy.tbe import Tensor
 if TYPE_CHECKING:
     from mspy.emulator.watchers import Watcher
 
+_INTEGERS = int, np.integer
 _FIXED_SHAPES = "a compiled program needs shapes that do not depend on its inputs' values"
 
 
@@ -46,11 +47,12 @@ class Execution:
         watcher: "Watcher",
     ) -> None:
         manifest = linker.manifest
-        _check_inputs(manifest.inputs, inputs)
+        if not linker.takes(inputs):
+            _check_inputs(manifest.inputs, inputs)
         _check_state(manifest.states, state)
         self.step = 0  # The next to run.
         self.threads, self.state = threads, state
-        self.outputs = [np.empty(port.shape, port.element) for port in manifest.outputs]
+        self.outputs = [np.empty(shape, dtype) for shape, dtype in linker.output_types]
         self._linker, self._linked, self._watcher = linker, linked, watcher
         self._steps, self._over = manifest.steps, False
         try:  # Popping is atomic, and a lock could be inherited shut across a fork.
@@ -73,7 +75,7 @@ class Execution:
     def advance(self, stop: int) -> None:
         """Run the steps before `stop`. An If or a Loop that has begun runs to its end."""
         self._require_unfinished()
-        if not isinstance(stop, int | np.integer):
+        if not isinstance(stop, _INTEGERS):
             raise UsageError(f"{stop!r} is not a step", hint="give a step's number, from 0")
         self._over = True  # After an exception, the memory is that of no step.
         self.step = self._run(self.step, min(int(stop), len(self._steps)))

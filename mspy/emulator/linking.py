@@ -92,10 +92,16 @@ class Linker:
             self.cached[key] = cache.get(key, documents[key], facts)
         self.kernels = {key: each.kernel for key, each in self.cached.items()}
         verify(manifest, self.kernels, self.weights)
+        self._input_types = [(port.shape, port.element) for port in manifest.inputs]
+        self.output_types = [(port.shape, port.element) for port in manifest.outputs]
         states = len(manifest.states)
         counts = (1, len(manifest.inputs), len(manifest.outputs), states)
         firsts = itertools.accumulate(counts, initial=FIRST_FREE_BASE)
         self._first_bases = dict(zip(MOVING, firsts, strict=True))
+
+    def takes(self, inputs: Sequence[object]) -> bool:
+        """Whether these are plain arrays of exactly the inputs' shapes and dtypes."""
+        return [type(x) is np.ndarray and (x.shape, x.dtype) for x in inputs] == self._input_types
 
     def place(self, buffer: Buffer) -> Place:
         if buffer.space == "weights":

@@ -23,6 +23,7 @@ class State(Mapping[str, Array]):
 
     def __init__(self, specs: Sequence[StateSpec], overflow: Overflow) -> None:
         self._specs, self._overflow = {spec.name: spec for spec in specs}, overflow
+        self._made_for = specs
         require_memory(sum(spec.array.stored.nbytes for spec in specs), "the state")
         self.current = [aligned_bytes(spec.array.stored.nbytes) for spec in specs]
         for memory in self.current:
@@ -60,6 +61,8 @@ class State(Mapping[str, Array]):
         return other
 
     def fits(self, specs: Sequence[StateSpec]) -> bool:
+        if specs is self._made_for:
+            return True
         own = [(spec.name, spec.array) for spec in self._specs.values()]
         return own == [(spec.name, spec.array) for spec in specs]
 

@@ -18,6 +18,7 @@ FEW_PIXELS: Final = 48
 STREAMED_PIXELS: Final = 3
 STREAMED_PANELS: Final = 4
 STREAMED_ROWS: Final = 8192
+TURNED_ROWS: Final = 512  # A B that must be turned first passes through the first cache twice.
 
 
 class Tuning(NamedTuple):
@@ -41,10 +42,11 @@ def tuning_for(isa: str, product: Product, shared: bool) -> Tuning:
     if product.a.dtype == INT32:
         return _NARROW
     tuning = _WIDE if isa == WIDE_ISA else _NARROW
-    if product.y.size * product.x.size > STREAMED_PIXELS or product.a.dtype != FLOAT16:
-        return tuning
-    rows = STREAMED_ROWS if product.b_lane_stride == 1 else tuning.packed_rows
-    return tuning._replace(tile_panels=STREAMED_PANELS, packed_rows=rows)
+    turned = product.b_lane_stride != 1
+    if product.y.size * product.x.size <= STREAMED_PIXELS and product.a.dtype == FLOAT16:
+        rows = TURNED_ROWS if turned else STREAMED_ROWS
+        return tuning._replace(tile_panels=STREAMED_PANELS, packed_rows=rows)
+    return tuning._replace(packed_rows=TURNED_ROWS) if turned and tuning is _NARROW else tuning
 
 
 class Blocking(NamedTuple):
