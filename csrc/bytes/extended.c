@@ -1,5 +1,7 @@
-/* The product on VNNI, or on NEON's dot products. Only product.c knows whether the CPU has them. */
-#if !defined(MS_ISA_PORTABLE)
+/* The product on VNNI, or on NEON's dot products. */
+#include "bytes/extension.h"
+
+#if defined(MS_HAS_EXTENSION)
 #define MS_DOT_EXTENSION
 #include "bytes/units.h"
 
