@@ -19,7 +19,9 @@ typedef uint16_t ms_unsigned_pairs __attribute__((vector_size(4 * MS_PART_LANES)
 #define MS_DOT_TARGET __attribute__((target("avxvnni")))
 #define MS_DOT(sums, a, b) _mm256_dpbusd_avx_epi32((__m256i)sums, (__m256i)a, (__m256i)b)
 #elif defined(MS_DOT_EXTENSION) && defined(MS_ISA_NEON)
-#if defined(__clang__)
+#if defined(__ARM_FEATURE_DOTPROD)
+#define MS_DOT_TARGET
+#elif defined(__clang__)
 #define MS_DOT_TARGET __attribute__((target("dotprod")))
 #else
 #define MS_DOT_TARGET __attribute__((target("arch=armv8.2-a+dotprod")))
