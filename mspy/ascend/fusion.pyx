@@ -13,6 +13,7 @@ from mspy.ir.dtypes import BOOLS, FLOATS, INT32
 cdef enum:
     # UB holds two tiles of each array in a group: one is computed while the next is copied.
     TILE_ELEMENTS = 2 * 2048
+    MOST_MEMBERS = 128  # Only work on single numbers, which takes no UB, comes near it.
 
 cdef object AFTER_CUBE = FLOATS | BOOLS
 cdef object new_tuple = tuple.__new__  # Spares a NamedTuple's constructor, which is Python.
@@ -153,7 +154,7 @@ cdef Cluster join(Node node, list candidates, chip):
             continue
         head, start = joined.head if group.head is None else group.head, is_cube(joined.head)
         nodes = joined.nodes[:start] + group.nodes + joined.nodes[start:]
-        if ub_bytes(nodes) > chip.ub_bytes:
+        if len(nodes) > MOST_MEMBERS or ub_bytes(nodes) > chip.ub_bytes:
             continue
         if is_cube(head):
             if not all([can_follow_cube(member, chip) for member in nodes[1:]]):

@@ -11,12 +11,13 @@ from mspy.device import to_device
 from mspy.emulator.plan import ALIGNMENT, aligned_bytes
 from mspy.ir.dtypes import FLOATS, NATIVE, Array, DType
 from mspy.kernels.storage import ND, NZ, DeviceType
-from mspy.passes.weights import Spill, release_pages
+from mspy.passes.weights import Spill, digest, release_pages
 from mspy.support.errors import FileError
 from mspy.support.limits import require_memory
 from mspy.support.progress import track
 
 _SAMPLES: Final = 16
+_MOST_ALIKE: Final = 2  # Pruned weights agree in their samples, and are told apart by digests.
 _OLDEST: Final = 3
 # A model's first weights stay in memory, so that most models need no disk.
 _BYTES_IN_MEMORY: Final = 256 << 20
@@ -94,12 +95,18 @@ class Weights:
 
     def _by_content(self, data: Array, tensor: DeviceValue, saturates: bool) -> Array:
         sample = data.flat[:: max(data.size // _SAMPLES, 1)].tobytes() if data.size else b""
-        key = (tensor.type, saturates, data.dtype, data.shape, sample)
-        similar = self._known.setdefault(key, [])
-        stored = next((stored for source, stored in similar if _equal(source, data)), None)
+        key: tuple[Any, ...] = (tensor.type, saturates, data.dtype, data.shape, sample)
+        stored = self._find(key, data)
+        if stored is None and len(self._known[key]) >= _MOST_ALIKE:
+            stored = self._find(key := (*key, digest(data)), data)
         if stored is None:
-            similar.append((data, stored := self._keep(key, _convert(data, tensor, saturates))))
+            stored = self._keep(key, _convert(data, tensor, saturates))
+            self._known[key].append((data, stored))
         return stored
+
+    def _find(self, key: tuple[Any, ...], data: Array) -> Array | None:
+        similar = self._known.setdefault(key, [])
+        return next((stored for source, stored in similar if _equal(source, data)), None)
 
     def _keep(self, key: tuple[Any, ...], stored: Array) -> Array:
         has_room = self._bytes_in_memory + stored.nbytes <= _BYTES_IN_MEMORY
