@@ -49,12 +49,12 @@ def file_objections(main: FileGraph) -> Iterator[Objection]:
 
 
 def _duplicates(graph: FileGraph, inputs: set[str]) -> Iterator[Objection]:
-    names = Counter(node.name for node in graph.nodes)
+    names = Counter([node.name for node in graph.nodes])
     names.update(graph.prefix + name for name in sorted(inputs - _initialized(graph)))
     if repeated := tuple(name for name, count in names.items() if count > 1):
         message = "two nodes share a name; inputs, and the names that ATC makes up, count too"
         yield Objection("duplicate_names", repeated, message, PREPARE, "E13009")
-    for node in graph.nodes:
+    for node in graph.ifs:
         # What either branch reads from outside becomes an input of both.
         captured = set[str]().union(*map(_captured, node.branches.values()))
         for branch in node.branches.values():
@@ -72,8 +72,8 @@ def _captured(graph: FileGraph) -> set[str]:
 
 
 def _unread_constants(graph: FileGraph) -> Iterator[Objection]:
-    for node in graph.nodes:
-        if node.is_constant and "value" not in node.attributes:
+    for node in graph.constants:
+        if "value" not in node.attributes:
             message = "Constant becomes an empty tensor: ATC reads only its attribute `value`"
             yield Objection("constant_value_only", (node.name,), message, PREPARE, None, IN_SOURCE)
 
@@ -81,6 +81,6 @@ def _unread_constants(graph: FileGraph) -> Iterator[Objection]:
 def _tensors(graph: FileGraph) -> Iterator[tuple[str, dict[str, Any]]]:
     for tensor in map(_TENSOR_HEAD.decode, graph.proto.get("initializer", ())):
         yield graph.prefix + tensor.get("name", ""), tensor
-    for node in graph.nodes:
-        if node.is_constant and "t" in (value := node.attributes.get("value", {})):
+    for node in graph.constants:
+        if "t" in (value := node.attributes.get("value", {})):
             yield node.name, _TENSOR_HEAD.decode(value["t"])

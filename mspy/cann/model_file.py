@@ -1,7 +1,8 @@
 """An ONNX file as ATC's parser walks it, with all that mspy's reader smooths over."""
 
 import itertools
-from collections.abc import Iterator
+import operator
+from collections.abc import Iterable, Iterator
 from typing import Any, Final, NamedTuple
 
 from mspy.formats.onnx.schema import ATTRIBUTE, GRAPH, NODE, GraphSource, NodeSource
@@ -21,10 +22,6 @@ class FileNode(NamedTuple):
         return tuple(self.proto.get("output", ()))
 
     @property
-    def is_constant(self) -> bool:
-        return _is_constant(self.proto)
-
-    @property
     def attributes(self) -> dict[str, dict[str, Any]]:
         decoded = map(ATTRIBUTE.decode, self.proto.get("attribute", ()))
         return {each.get("name", ""): each for each in decoded}
@@ -35,9 +32,17 @@ class FileGraph(NamedTuple):
     proto: dict[str, Any]
     nodes: list[FileNode]
 
+    @property
+    def ifs(self) -> list[FileNode]:
+        return [node for node in self.nodes if node.branches]
+
+    @property
+    def constants(self) -> list[FileNode]:
+        return [node for node in self.nodes if _is_constant(node.proto)]
+
     def with_branches(self) -> Iterator["FileGraph"]:
         yield self
-        for node in self.nodes:
+        for node in self.ifs:
             for branch in node.branches.values():
                 yield from branch.with_branches()
 
@@ -48,7 +53,7 @@ def branch_prefix(parent: str, branch: str) -> str:
 
 def file_as_read(graph: Graph) -> FileGraph | None:
     """The file's main graph. None if there is no file, or the graph has been rewritten since."""
-    if not isinstance(graph.source, GraphSource) or not _has_its_own_nodes(graph):
+    if not isinstance(graph.source, GraphSource) or not _has_only_read_nodes(graph):
         return None
     main, numbers = FileGraph("", GRAPH.decode(graph.source.message), []), itertools.count()
     queue = [main]
@@ -56,26 +61,30 @@ def file_as_read(graph: Graph) -> FileGraph | None:
         for proto in map(NODE.decode, file.proto.get("node", ())):
             name = proto.get("name") or f"{proto.get('op_type', '')}_{next(numbers)}"
             file.nodes.append(node := FileNode(file.prefix + name, proto, {}))
-            for key, attribute in node.attributes.items() if proto.get("op_type") == "If" else ():
+            if proto.get("op_type") != "If":
+                continue
+            for key, attribute in node.attributes.items():
                 if key in _BRANCH_INDEX and "g" in attribute:
                     inner = GRAPH.decode(attribute["g"])
                     node.branches[key] = FileGraph(branch_prefix(node.name, key), inner, [])
             queue += node.branches.values()
-    return main
+    return main if _lacks_none(graph, [node.proto for node in main.nodes]) else None
 
 
 def _is_constant(proto: dict[str, Any]) -> bool:
     return proto.get("op_type") == "Constant" and proto.get("domain", "") in ("", "ai.onnx")
 
 
-def _has_its_own_nodes(graph: Graph) -> bool:
-    nodes = graph.nodes
-    if not isinstance(graph.source, GraphSource):
-        return False
-    if not all(isinstance(node.source, NodeSource) for node in nodes):
-        return False
-    listed = map(NODE.decode, GRAPH.decode(graph.source.message).get("node", ()))
-    inner = (g for node in nodes if not isinstance(node.op, Call) for g in node.op.subgraphs)
-    return len(nodes) == sum(not _is_constant(each) for each in listed) and all(
-        map(_has_its_own_nodes, inner)
+def _has_only_read_nodes(graph: Graph) -> bool:
+    return {type(node.source) for node in graph.nodes} <= {NodeSource}
+
+
+def _lacks_none(graph: Graph, listed: Iterable[dict[str, Any]]) -> bool:
+    """Whether it has all of these nodes of its file, and its subgraphs have just their own."""
+    inner = (g for op in graph.operators if not isinstance(op, Call) for g in op.subgraphs)
+    return len(graph) == operator.countOf(map(_is_constant, listed), False) and all(
+        isinstance(each.source, GraphSource)
+        and _has_only_read_nodes(each)
+        and _lacks_none(each, map(NODE.decode, GRAPH.decode(each.source.message).get("node", ())))
+        for each in inner
     )

@@ -13,7 +13,13 @@ def atc_names(graph: Graph) -> dict[Node, str]:
 
     ATC makes up a name for an unnamed node, and puts its branch before the name of one in an If.
     """
+    if _is_named_already(graph):
+        return {node: node.name for node in graph.nodes}
     return dict(_names(graph, None if _all_named(parsed_nodes(graph)) else file_as_read(graph), ""))
+
+
+def _is_named_already(graph: Graph) -> bool:
+    return not any(op.subgraphs for op in graph.operators) and _all_named(graph.nodes)
 
 
 def _all_named(nodes: Iterable[Node]) -> bool:
@@ -22,7 +28,7 @@ def _all_named(nodes: Iterable[Node]) -> bool:
 
 def named_as_atc(graph: Graph) -> Graph:
     """The graph, or a copy of it, whose nodes have ATC's names. Naming it again changes nothing."""
-    if not any(op.subgraphs for op in graph.operators) and _all_named(graph.nodes):
+    if _is_named_already(graph):
         return graph
     names = atc_names(graph)
     if all(node.name == name for node, name in names.items()):

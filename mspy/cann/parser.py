@@ -1,6 +1,7 @@
 """The verdict of ATC's ONNX parser on a model, without running it."""
 
 import contextlib
+import functools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Final
 
@@ -15,7 +16,8 @@ from mspy.cann.restrictions import CERTAINTY, restrictions_of
 from mspy.cann.shapes import can_be_listed
 from mspy.cann.toolkit import ONNX_DOMAIN, Toolkit
 from mspy.device import Chip
-from mspy.formats.onnx.schema import MODEL, NODE, OPSET, GraphSource, NodeSource, SparseSource
+from mspy.formats._wire import Schema
+from mspy.formats.onnx.schema import MODEL, OPSET, GraphSource, NodeSource, SparseSource
 from mspy.formats.onnx.spelling import spelled, written_graphs
 from mspy.ir import Graph, Node
 from mspy.ir.dtypes import dtype_name
@@ -25,6 +27,7 @@ from mspy.primitives.foreign import Foreign
 from mspy.support.errors import ModelError, UnsupportedError
 
 _NO_PARSER: Final = "E19010"
+_DOMAIN: Final = Schema(domain=(7, "text"))  # Of a node.
 
 
 def examine(graph: Graph, toolkit: Toolkit, chip: Chip, mode: str = "") -> Objections:
@@ -51,8 +54,8 @@ def examine(graph: Graph, toolkit: Toolkit, chip: Chip, mode: str = "") -> Objec
             message = f"{(onnx_name(node) or ('', ''))[1]} {each.message}"
             certainty = CERTAINTY.get(each.effect)
             found.append(Objection(each.rule, (name,), message, each.hint, None, certainty))
-        hazards = *hazards_of(node, chip, mode), *doubts_of(node)
-        found += (each._replace(nodes=(name,)) for each in hazards)
+        for hazard in hazards_of(node, chip, mode) + doubts_of(node):
+            found.append(hazard._replace(nodes=(name,)))
     return Objections(
         merged(each for each in found if each.certainty is None),
         merged(each for each in found if each.certainty is not None),
@@ -106,7 +109,7 @@ def _imports(graph: Graph, opset: int, nodes: Iterable[Node]) -> dict[str, int]:
 def _key(node: Node) -> tuple[str, str]:
     """Its domain as the file spells it, and its operator."""
     if isinstance(node.source, NodeSource):
-        return NODE.decode(node.source.message).get("domain", ""), node.source.op_type
+        return _DOMAIN.decode(node.source.message).get("domain", ""), node.source.op_type
     return onnx_name(node) or ("", node.op_type)
 
 
@@ -117,6 +120,7 @@ def _key_refusals(
     keys: dict[tuple[str, int, str], None] = {}
     domains = ", ".join(f"`{domain or ONNX_DOMAIN}`" for domain in imports)
     several = f"the model imports {len(imports)} domains, {domains}, so each node must name its own"
+    parses = functools.cache(toolkit.parses)
     for node, name in names.items():
         domain, op_type = _key(node)
         if not domain and len(imports) > 1:
@@ -127,7 +131,7 @@ def _key_refusals(
         elif domain not in imports:
             message = f"nodes name the domain `{domain}`, which is not imported in that spelling"
             yield Objection("one_opset_import", (name,), message, PREPARE)
-        if domain not in imports or toolkit.parses(domain, imports[domain], op_type):
+        if domain not in imports or parses(domain, imports[domain], op_type):
             continue
         if isinstance(node.op, Call):
             message = "ATC does not read a model's functions, so a call is an unknown operator"

@@ -18,6 +18,7 @@ from mspy.formats.loading import load
 from mspy.porting.check import Begun, begun
 from mspy.porting.concluding import Concluded
 from mspy.porting.decoders.texts import TextOptions
+from mspy.support.memory import collector_paused, pace_collector
 from mspy.support.text import counted
 
 FAILED = 1
@@ -64,7 +65,9 @@ def command(
     Exits with 1 unless the model as given passes, even when --fix finds a fix.
     """
     require_accepted_output(output or "")
-    graph = load(model)
+    with collector_paused():
+        graph = load(model)
+        pace_collector(len(graph), sum(x.tensor.nbytes for x in graph.constants))
     check = begun(
         graph, atc, TextOptions(cache_length, text, tokenizer), **sampling.keywords(graph, atc)
     )
