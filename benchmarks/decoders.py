@@ -6,7 +6,7 @@ speed     Prepares the field corpus's smollm2 on 512 tokens as a whole process, 
           and the export's only the filled.
 accuracy  That folder's model against the export in onnxruntime, on texts that it was not prepared
           on. It downloads SmolLM2's tokenizer.
-speech    Whisper-tiny's transcripts. It needs transformers, Debian's pocketsphinx-testdata, and
+speech    Whisper-tiny's transcripts. It needs Debian's pocketsphinx-testdata, and
           `optimum-cli export onnx --model openai/whisper-tiny $MSPY_CORPUS/whisper-tiny`.
 scale     Prepares and checks generated decoders. The largest takes about 30 GB of disk.
 """
@@ -15,6 +15,7 @@ import argparse
 import heapq
 import os
 import pdb
+import sys
 import tempfile
 import wave
 from pathlib import Path
@@ -28,6 +29,7 @@ from peers import THREADS, onnxruntime
 import mspy
 from mspy.porting.decoders.generate import settings
 from mspy.porting.decoders.running import EmulatedHost, pieces
+from mspy.porting.decoders.texts import Vocabulary
 
 BOARD, SLOTS, PROMPT = "Ascend310B4", 512, 128
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -116,12 +118,11 @@ def log_softmax(logits):
 
 def accuracy(args, scratch):
     from huggingface_hub import hf_hub_download
-    from tokenizers import Tokenizer
 
     host, chunk = prepared(args.folder, scratch)
-    tokenizer, ports = Tokenizer.from_file(hf_hub_download(SMOL, "tokenizer.json")), host.decoder
+    tokenizer, ports = Vocabulary(hf_hub_download(SMOL, "tokenizer.json"), 49152), host.decoder
     prose = (" ".join(each.split()) for each in (heapq.__about__, pdb.__doc__))
-    texts = [np.array(tokenizer.encode(each).ids[:500]) for each in prose]
+    texts = [tokenizer.tokens(each)[:500] for each in prose]
     export, same, divergences = session(corpus("field/smollm2.onnx")), [], []
     for tokens in texts:
         host.restart()
@@ -148,31 +149,36 @@ def accuracy(args, scratch):
     print_table((f"in onnxruntime, {STEPPED} tokens", "distance", "at the worst logit"), rows)
 
 
-def spectrograms(export):
-    from transformers import WhisperFeatureExtractor
-
-    extract = WhisperFeatureExtractor.from_pretrained(export)
-    for path in sorted(CLIPS.glob("*.wav")):
-        with wave.open(str(path)) as clip:
-            sound = np.frombuffer(clip.readframes(-1), np.int16) / np.float32(32768)
-        yield dict(extract(sound, sampling_rate=16000, return_tensors="np"))
+def spectrogram(path):
+    """Whisper's input: 30 s in 80 bands of Slaney's mel scale, which is linear below 1 kHz."""
+    with wave.open(str(path)) as clip:
+        sound = np.frombuffer(clip.readframes(-1), np.int16) / 32768
+    sound = np.pad(np.pad(sound, (0, 480_000 - len(sound))), 200, "reflect")
+    frames = np.lib.stride_tricks.sliding_window_view(sound, 400)[:-1:160]
+    power = abs(np.fft.rfft(frames * np.hanning(401)[:-1])) ** 2
+    mels = np.linspace(0, 15 + 27 * np.log(8) / np.log(6.4), 82)
+    edges = 1000 * np.where(mels < 15, mels / 15, 6.4 ** ((mels - 15) / 27))
+    corners = np.lib.stride_tricks.sliding_window_view(edges, 3)
+    bands = [np.interp(np.arange(201) * 40, x, [0, 2 / (x[2] - x[0]), 0]) for x in corners]
+    levels = np.log10(np.maximum(bands @ power.T, 1e-10))
+    return {"input_features": (np.maximum(levels, levels.max() - 8)[None] / 4 + 1).astype("f")}
 
 
 def speech(_, scratch):
     """The first two clips are the samples. The encoder, the keys and the decoder are emulated."""
-    from tokenizers import Tokenizer
-
     export = corpus("whisper-tiny")
-    tokenizer = Tokenizer.from_file(str(export / "tokenizer.json"))
+    tokenizer = Vocabulary(export / "tokenizer.json", 51865)
+    *start, end = tokenizer.tokens(f"{START}<|endoftext|>", marked=False).tolist()
     encode, decode = (session(export / f"{x}_model.onnx") for x in ("encoder", "decoder"))
-    start, clips = tokenizer.encode(START, add_special_tokens=False).ids, list(spectrograms(export))
-    heard = []
+    clips, heard = list(map(spectrogram, sorted(CLIPS.glob("*.wav")))), []
     for clip in clips:
         fed = {"encoder_hidden_states": encode(clip)[0], "input_ids": np.array([start])}
-        while fed["input_ids"][0, -1] != tokenizer.token_to_id("<|endoftext|>"):
+        while fed["input_ids"][0, -1] != end:
             fed["input_ids"] = np.append(fed["input_ids"], decode(fed)[0][0, -1].argmax())[None]
         heard.append(fed)
 
+    if not heard:
+        sys.exit(f"{CLIPS} is missing: install pocketsphinx-testdata")
     ready, reports = scratch / "decoder", {}
     merged = export / "decoder_model_merged.onnx"
     reports["decoder"] = mspy.prepare(merged, ready, heard[:2], BOARD, cache_length=64)
