@@ -75,6 +75,14 @@ def test_it_equals_the_model_when_driven_step_by_step(style, tmp_path):
     assert [x for x in inputs if "past" not in x] == ["input_ids", "attention_mask", "position_ids"]
 
 
+def test_a_layer_that_keeps_only_its_window_gets_a_whole_cache(tmp_path):
+    whole, model = (decoder("grouped", window=5, layers=1) for _ in range(2))
+    attention = next(node for node in model.graph.node if node.op_type == "GroupQueryAttention")
+    attention.attribute.append(onnx.helper.make_attribute("sliding_window_cache", 1))
+    assert prepared(model, tmp_path / "ready").passed
+    assert_equals_in_onnxruntime(tmp_path / "ready", whole, TOKENS)
+
+
 @pytest.mark.parametrize("style", [{"positions": "counted"}, {"mask": "table"}], ids=str)
 def test_the_cache_may_have_a_slot_for_each_position(style, tmp_path):
     assert prepared(decoder(**style, layers=1), tmp_path / "ready", slots=POSITIONS).passed

@@ -3,6 +3,7 @@
 from typing import Any, Final
 
 from mspy.ir import Graph, Node, Value
+from mspy.passes.inference import infer
 from mspy.passes.legalise import builder_at
 from mspy.porting.decoders.interface import ROWS
 from mspy.porting.decoders.places import key_places
@@ -10,6 +11,7 @@ from mspy.primitives.contract.build import constant
 from mspy.primitives.contrib.family import finite, padded
 from mspy.primitives.contrib.heads import mixed, scores_of
 from mspy.primitives.contrib.ort_decoding import OrtGroupQueryAttention
+from mspy.primitives.foreign import Foreign
 from mspy.primitives.math.arithmetic import Add, Mul, RealDiv, Sub
 from mspy.primitives.math.logic import Greater, LessEqual, LogicalAnd, Select
 from mspy.primitives.math.unary import Tanh
@@ -19,6 +21,28 @@ from mspy.primitives.tensor.slicing import Concat
 from mspy.support.errors import UnsupportedError
 
 NEVER: Final = -3.4e38
+_WINDOWED: Final = "sliding_window_cache"
+
+
+def with_whole_caches(given: Graph) -> Graph:
+    """A layer that keeps only its window's rows gives the same logits if it keeps them all."""
+    if not any(map(_keeps_a_window, given.nodes)):
+        return given
+    import onnx  # Slow to import.
+
+    graph = given.copy()
+    for node in filter(_keeps_a_window, graph.nodes):
+        assert isinstance(node.op, Foreign)
+        protos = map(onnx.AttributeProto.FromString, node.op.protos)
+        attributes = {each.name: onnx.helper.get_attribute_value(each) for each in protos}
+        attributes = {k: x.decode() if isinstance(x, bytes) else x for k, x in attributes.items()}
+        attributes |= {_WINDOWED: 0, "num_outputs": len(node.outputs)}
+        node.set_op(OrtGroupQueryAttention.from_onnx(attributes, 1) or node.op)
+    return infer(graph)
+
+
+def _keeps_a_window(node: Node) -> bool:
+    return isinstance(node.op, Foreign) and any(_WINDOWED.encode() in x for x in node.op.protos)
 
 
 def spell_attention(graph: Graph, mask: Value, positions: Value, slots: int) -> None:

@@ -16,6 +16,7 @@ from mspy.passes.defaults import frozen_defaults
 from mspy.passes.inference import infer, require_graph, typed
 from mspy.passes.weights import Spill
 from mspy.porting.decoders import texts
+from mspy.porting.decoders.attention import with_whole_caches
 from mspy.porting.decoders.crossing import Crossing
 from mspy.porting.decoders.interface import ROWS, TOKENS, recognised, vocabulary_size
 from mspy.porting.decoders.running import Continuation, ExactHost, chunk_for, pieces, read_whole
@@ -42,7 +43,7 @@ def samples_for(graph: Graph, inputs: Samples | None) -> list[Sample]:
 
 def as_parsed(graph: Graph) -> Graph:
     require_graph(graph)
-    return typed(frozen_defaults(named_as_atc(graph)))
+    return typed(with_whole_caches(frozen_defaults(named_as_atc(graph))))
 
 
 class GivenDecoder:
