@@ -38,13 +38,13 @@ _OPERANDS: Final[dict[type, slice]] = {
 }
 
 
-class Move(NamedTuple):
+class DtypeChange(NamedTuple):
     dtype: DType
     rule: str
     reason: str
 
 
-_WIDE_DIVISION: Final = Move(
+_WIDE_DIVISION: Final = DtypeChange(
     INT64,
     "integer_division",
     "the AI Core divides int32 in float32, and rounds down: cast to int64",
@@ -60,7 +60,7 @@ class CoreDtypes:
     def __init__(self, toolkit: Toolkit, chip: Chip) -> None:
         self._toolkit, self._chip, self._ranges = toolkit, chip, Ranges()
 
-    def move(self, node: Node) -> Move | None:
+    def move(self, node: Node) -> DtypeChange | None:
         span, operands = self._ranges.note(node), _operands(node)
         if not operands or not all(map(is_whole, (*operands, node.output))):
             return None
@@ -81,7 +81,7 @@ class CoreDtypes:
             gains = then == "core" or (now is then is None and (own, dtype) == (INT64, INT32))
             if gains and all(fits(each, dtype) for each in spans):
                 why = f"the AI Core has a kernel in {dtype}, which holds every value: cast to that"
-                return Move(dtype, "ai_cpu", why)
+                return DtypeChange(dtype, "ai_cpu", why)
         return None
 
     def in_dtype(self, node: Node, dtype: DType) -> Sequence[Value]:

@@ -15,7 +15,7 @@ from mspy.frontend.tracing.state import assign
 from mspy.frontend.tracing.trace import argument_paths, finish
 from mspy.frontend.tracing.tracer import Parameter, ParameterSlice, Tracer, UnknownValue
 from mspy.frontend.tracing.trees import LEAF, Tree, flatten, leaves_like
-from mspy.frontend.vmap.surroundings import Surroundings
+from mspy.frontend.vmap.watchlist import Watchlist
 from mspy.ir import Dim, Expr, Graph, Node, TensorType, Value, dims, run_graph, symbol
 from mspy.passes.inference import typed
 from mspy.passes.interpreter import owned
@@ -172,7 +172,7 @@ class _Recorded(NamedTuple):
     constants: dict[Value, Any]
     nodes: list[Node]
     memory: int
-    surroundings: Surroundings
+    watchlist: Watchlist
 
     def run(self, arrays: Sequence[Any]) -> Any:
         with np.errstate(all="ignore"), loops.RecycledMemory(self.memory):
@@ -217,13 +217,13 @@ class _Mapped:
         return entry.run(list(compress(leaves, traced)))
 
     def cached(self, signature: Any) -> _Recorded | None:
-        if (entry := self.graphs.get(signature)) and entry.surroundings.unchanged:
+        if (entry := self.graphs.get(signature)) and entry.watchlist.unchanged:
             return entry
         self.graphs.pop(signature, None)
         return None
 
     def record(self, leaves: list[Any], tree: Tree, traced: list[bool]) -> _Recorded:
-        around = Surroundings([self.fn, *(x for x in leaves if not _is_array(x))])
+        watched = Watchlist([self.fn, *(x for x in leaves if not _is_array(x))])
         with Trace(graph := Graph("vmap")) as trace:
             given = [
                 trace.wrap(graph.add_input("", TensorType(x.dtype, x.shape))) if on else x
@@ -236,8 +236,8 @@ class _Mapped:
         # Arrays that the function closes over are read in place, unless it changed them itself.
         live = {id(copy): x for x, copy in trace.snapshots.values() if same_bits(x, copy)}
         constants = {x: live.get(id(x.constant), x.constant) for x in graph.constants}
-        around.forget_what_changed()
-        return _Recorded(graph, nesting, constants, graph.nodes, memory_bytes(), around)
+        watched.forget_what_changed()
+        return _Recorded(graph, nesting, constants, graph.nodes, memory_bytes(), watched)
 
     def axes(self, tree: Tree) -> list[Any]:
         positional, keywords = tree.children

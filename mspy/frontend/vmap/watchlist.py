@@ -19,7 +19,7 @@ _GENERATORS: Final = np.random.Generator, np.random.RandomState, random.Random
 _UNSET: Final = object()
 
 
-class Surroundings:
+class Watchlist:
     """Closures, globals and containers, and the attributes that the code reached has names for."""
 
     def __init__(self, roots: Iterable[Any]) -> None:
