@@ -3,6 +3,7 @@
 Importing ml_dtypes takes longer than most of mspy's jobs do, so it waits for a model that needs it.
 """
 
+import functools
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Final, TypeAlias
 
@@ -61,7 +62,7 @@ class DTypeSet(Collection[DType]):
     def __len__(self) -> int:
         return len(self.members) + self.with_bfloat16
 
-    @property
+    @functools.cached_property
     def names(self) -> list[str]:
         return sorted([*map(dtype_name, self.members), *["bfloat16"] * self.with_bfloat16])
 

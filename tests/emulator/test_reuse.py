@@ -172,3 +172,21 @@ def test_host_steps_keep_to_the_runs_threads(threads, monkeypatch):
     )
     program.run(inputs_for(graph), threads)
     assert seen == [threads]
+
+
+@pytest.mark.parametrize("width", [20, 80])  # Converted in one stack, and one by one.
+def test_weights_that_differ_in_one_element_stay_apart_and_equal_ones_merge(width):
+    def pruned(number):
+        data = np.zeros((width, width), np.float32)
+        data[0, 1] = number
+        return data
+
+    numbers = [1, 2, 3, 4, 5, 4, 1]
+    graph = graph_of(
+        lambda *xs: [op("MatMul", y, pruned(n)) for y, n in zip(xs, numbers, strict=True)],
+        **dict.fromkeys("abcdefg", (2, width)),
+    )
+    program = mspy.compile(graph)
+    outputs = program.run([np.ones((2, width), np.float32)] * len(numbers))
+    assert [y[0, 1] for y in outputs.values()] == numbers
+    assert len(program.contents.weights) == len(set(numbers))
