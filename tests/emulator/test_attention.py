@@ -122,6 +122,16 @@ def test_a_cache_is_read_where_it_lies(past, new, soc):
     assert all(linked.starts[i] == linked.starts[i + 1] for i in copies)
 
 
+def test_heads_may_be_numbered_anew_between_the_steps():
+    def build(q, k, v, mask):
+        scores = op("Reshape", op("MatMul", q, op("Transpose", k, perm=(0, 2, 1))), (2, 3, 32, 32))
+        weights = op("Softmax", op("Select", op("Less", mask, scalar(0)), scalar(-9), scores))
+        return op("MatMul", op("Reshape", weights, (6, 32, 32)), v)
+
+    graph = graph_of(build, q=(6, 32, 16), k=(6, 32, 16), v=(6, 32, 16), mask=(2, 1, 32, 32))
+    assert_joins(mspy.compile(graph), inputs_for(graph))
+
+
 def test_weights_that_something_else_reads_are_computed():
     def build(q, k, v):
         seen = []

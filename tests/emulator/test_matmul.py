@@ -51,7 +51,10 @@ def test_every_dtype_layout_and_transposition(transposes, dtypes, format):
 @pytest.mark.parametrize("format", ["NZ", "DefaultFormat"])
 @pytest.mark.parametrize(
     "size",
-    [(1, 1, 1), (1, 700, 200), (2, 3, 5), (16, 16, 16), (600, 20, 17), (13, 610, 150), (7, 0, 9)],
+    [
+        *((1, 1, 1), (1, 700, 200), (2, 3, 5), (16, 16, 16), (600, 20, 17), (13, 610, 150)),
+        *((7, 0, 9), (15, 1200, 24), (3, 2100, 70)),
+    ],
     ids=str,
 )
 def test_sizes_around_tiles_blocks_and_chunks(size, format):

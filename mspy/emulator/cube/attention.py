@@ -28,9 +28,9 @@ _ATTENTION, _PIECE, _HEAD, _STAGE, _COPIED = map(
     Struct, ("ms_attention", "ms_piece", "ms_head", "ms_stage", "ms_copied")
 )
 _CHUNK: Final = 256
-_CACHED_SCORES: Final = 48 * 1024
-_FEWEST_ROWS: Final = 48  # That repay the packing of keys and values.
-_MOST_ROWS: Final = 144
+# Each block packs all the keys and values, which costs more than scores that leave the cache.
+_FEWEST_ROWS: Final = 48
+_MOST_ROWS: Final = 96
 _TILE_ROWS: Final = 6
 _AMPLE_UNITS: Final = 16
 _GRAIN_WORK: Final = 12_000
@@ -89,7 +89,7 @@ def bind_attention(attention: JoinedAttention, stages: Sequence[AttentionStage])
     rows, depth = queries.ori_shape[-2:]
     count, width = first.output().ori_shape[-1], second.output().ori_shape[-1]
     sharing = _sharing(heads)
-    block = _block(sharing * rows, len(heads) // sharing, count)
+    block = _block(sharing * rows, len(heads) // sharing)
     pitch, deep, wide = (round_up(size, LANES) for size in (count, depth, width))
     starts, scratch = _scratch(block, pitch, deep, wide)
     head = _ATTENTION.pack(
@@ -192,8 +192,8 @@ def _sharing(heads: Array) -> int:
     return math.gcd(len(heads), *(np.flatnonzero(differs) + 1).tolist())
 
 
-def _block(rows: int, groups: int, keys: int) -> int:
-    """How many of a group's rows a unit takes: whole tiles, whose scores stay in the cache."""
-    wanted = min(_CACHED_SCORES // keys, _MOST_ROWS, ceil_div(rows * groups, _AMPLE_UNITS))
+def _block(rows: int, groups: int) -> int:
+    """How many of a group's rows a unit takes, in whole tiles."""
+    wanted = min(_MOST_ROWS, ceil_div(rows * groups, _AMPLE_UNITS))
     even = ceil_div(rows, ceil_div(rows, max(wanted, _FEWEST_ROWS)))
     return min(rows, round_up(even, _TILE_ROWS))

@@ -28,6 +28,7 @@ class Tuning(NamedTuple):
     cached_floats: int  # Staged A that stays in the second-level cache.
     cached_b_bytes: int  # And B that stays there beside it.
     ample_units: int
+    fewest_group: int = 1
 
 
 # For caches of 32 and 512 KiB, and for the 48 KiB and 1 MiB or more that come with AVX-512.
@@ -46,7 +47,11 @@ def tuning_for(isa: str, product: Product, shared: bool) -> Tuning:
     if product.y.size * product.x.size <= STREAMED_PIXELS and product.a.dtype == FLOAT16:
         rows = TURNED_ROWS if turned else STREAMED_ROWS
         return tuning._replace(tile_panels=STREAMED_PANELS, packed_rows=rows)
-    return tuning._replace(packed_rows=TURNED_ROWS) if turned and tuning is _NARROW else tuning
+    if tuning is _WIDE:
+        return tuning
+    if product.x.result_stride != 1:  # Each row of a group is finished by itself.
+        tuning = tuning._replace(fewest_group=6, most_group=12)
+    return tuning._replace(packed_rows=TURNED_ROWS) if turned else tuning
 
 
 class Blocking(NamedTuple):
@@ -104,7 +109,7 @@ def _blocking(product: Product, pixels: int, planes: int, lanes: int, tuning: Tu
     blocks *= ceil_div(y.size, height) * ceil_div(x.size, width)
     panels = len(product.panels.b)
     tiles = max(1, blocks * panels // (tuning.ample_units * tuning.tile_panels))
-    group = min(tuning.most_group, panels, tiles * tuning.tile_panels)
+    group = min(tuning.most_group, panels, max(tuning.fewest_group, tiles * tuning.tile_panels))
     units = blocks * ceil_div(panels, group)
     return Blocking(
         height, width, group, units, pixel_stride, columns * pixel_stride, plane_stride, floats

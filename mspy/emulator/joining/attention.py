@@ -150,11 +150,12 @@ class _Finder:
         if _layout(kernel.outputs[0]) != _layout(x):
             return None
         if _is_product(kernel):
-            return {writer: first.output()} if first.output().ori_shape == x.ori_shape else None
+            whole = first.output().ori_shape == kernel.outputs[0].ori_shape
+            return {writer: first.output()} if whole else None
         computes = all(node.type in OPERATORS for node in kernel.nodes)
         if most and (computes or [node.type for node in kernel.nodes] == ["TransData"]):
             for at, given in enumerate(kernel.inputs):
-                fits = given.ori_shape == x.ori_shape
+                fits = given.ori_shape == kernel.outputs[0].ori_shape
                 if fits and (earlier := self._leaders(writer, at, most - 1)):
                     return earlier | {writer: given if computes else None}
         return None
