@@ -12,7 +12,9 @@ from mspy.checking.device import Device, Emulated, Results
 from mspy.checking.measures.anatomy import Anatomy
 from mspy.checking.measures.judge import Judge
 from mspy.checking.metrics import deviation
+from mspy.checking.nodes._placement import Placement
 from mspy.checking.nodes.lockstep import Lockstep
+from mspy.checking.nodes.reach import Reach
 from mspy.checking.nodes.survey import Survey
 from mspy.checking.outcome import Outcome
 from mspy.checking.readings import TargetReading
@@ -20,6 +22,7 @@ from mspy.checking.reference import Reference
 from mspy.checking.report import Output
 from mspy.checking.samples import Feed, Feeder, Named, Sample
 from mspy.checking.subject import Subject, run_plainly
+from mspy.checking.trail import Trail
 from mspy.checking.unfolding import Course, Unfolded
 from mspy.ir import Array
 from mspy.ir.dtypes import NATIVE
@@ -81,24 +84,44 @@ class Bench:
         """One that `remembers` runs the reference once for each sample, whatever the targets."""
         self.subject, self.reference, self.feeder, self.judge = subject, reference, feeder, judge
         self.device, self.survey = Device(subject, stock), Survey(subject)
+        self.reach = Reach(subject.graph, feeder)
         self._memory = _Memory() if remembers else None
         self._surveyed: set[tuple[Sample, TargetReading]] = set()
+        self._trails: dict[Sample, dict[TargetReading, Trail]] = {}
+
+    def expect_trials(self, sample: Sample) -> None:
+        """Its runs will differ only in the nodes kept, and start where those first tell."""
+        if not self.feeder.feedback:  # A state differs from run to run.
+            self._trails.setdefault(sample, {})
 
     def steps(
-        self, samples: Sequence[Sample], target: Target, surveys: bool = False, close: int = -1
+        self,
+        samples: Sequence[Sample],
+        target: Target,
+        surveys: bool = False,
+        close: int = -1,
+        lost: float = math.inf,
     ) -> Generator[Step]:
         """With feedback the samples are one stream, and each side feeds on its own outputs.
 
         Each step is that of the target's worst reading for its sample.
         The sample numbered `close` is compared node by node. With `surveys`, so is any that
-        shows something new, and the survey learns from all.
+        shows something new, and the survey learns from all. Without, a sample is given up at the
+        first reading that fails, or that uses more of the allowance than `lost`.
         """
         streams = {TargetReading(target): _Stream({}, {})}
         for position, sample in enumerate(samples):
-            yield _worst(self._under_each_reading(sample, streams, surveys, position == close))
+            yield _worst(
+                self._under_each_reading(sample, streams, surveys, position == close, lost)
+            )
 
     def _under_each_reading(
-        self, sample: Sample, streams: dict[TargetReading, _Stream], surveys: bool, closely: bool
+        self,
+        sample: Sample,
+        streams: dict[TargetReading, _Stream],
+        surveys: bool,
+        closely: bool,
+        lost: float,
     ) -> list[Step]:
         """Advances the streams. A reading gets one of its own once it could first differ."""
         steps, before, first = list[Step](), dict(streams), None
@@ -119,7 +142,7 @@ class Bench:
                 ours = self.feeder.state(step.emulated.outputs or step.emulated.led) or stream.ours
                 theirs = self.feeder.state(step.expected)
                 streams[reading] = _Stream(theirs, ours, stream.strayed or step.yielded)
-            elif step.outcome.accurate is False and not surveys:
+            elif not surveys and (step.outcome.accurate is False or step.outcome.share > lost):
                 break  # A trial has its answer.
             made = self.device.prepared(step.unfolded).compiler.fusions_made()
             for other in reading.others(made, step.emulated.met_limits):
@@ -132,6 +155,13 @@ class Bench:
             lockstep = self._compared(step.feed, step.unfolded, step.reading, learns)
             steps[worst] = step._replace(lockstep=lockstep)
         return steps
+
+    def flat_graph(self, sample: Sample) -> Unfolded:
+        """That of a sample by itself, or as the first of a stream."""
+        known = self._memory.known.get(sample) if self._memory else None
+        return self.subject.along(
+            self.feeder.feed(sample, {}, {}).inputs, known[0] if known else {}
+        )
 
     def revisit(self, samples: Sequence[Sample], position: int, target: Target) -> Step:
         """One sample, compared node by node."""
@@ -212,8 +242,8 @@ class Bench:
     def _compared(
         self, feed: Feed, unfolded: Unfolded, reading: TargetReading, learns: bool
     ) -> Lockstep:
-        program = self.device.program(unfolded, reading)
-        placement = self.device.placement(unfolded, reading)
+        program = self.device.program(unfolded, reading, fuse=False)
+        placement = Placement(unfolded.graph, program)
         on_device = feed.on_device if feed.is_alike else feed.inputs
         lockstep = Lockstep(unfolded.graph, program, placement, feed.inputs, on_device)
         self.survey.place(unfolded, placement)
@@ -228,7 +258,11 @@ class Bench:
         if not feed.is_alike:
             return self.device.run(self.subject.along(feed.on_device, {}), feed.on_device, reading)
         first = Results(lockstep.actual, lockstep.met_limits) if lockstep else None
-        return self.device.run(unfolded, feed.on_device, reading, first)
+        trail, trails = None, self._trails.get(feed.sample)
+        if trails is not None:
+            bare = reading._replace(target=reading.target._replace(keep_dtype=()))
+            trail = trails.setdefault(bare, Trail())
+        return self.device.run(unfolded, feed.on_device, reading, first, trail)
 
     def _with_ties_forgiven(self, step: Step) -> Step:
         """Judged again, against a reference that chose as the device did at its near ties."""

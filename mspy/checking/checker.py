@@ -109,15 +109,15 @@ class Check:
     def _examined(self, bench: Bench, report: Report) -> tuple[Report, list[Outcome]]:
         outcomes, divergences, lead, summary = [], dict[str, Divergence](), None, None
         containers = dict.fromkeys(_containers(self._subject.labellers))
-        refusals, compiled = list(report.refusals), set[str]()
+        refusals, compiled = list(report.refusals), set[Graph]()
         steps = bench.steps(self.samples, self._target, surveys=True, close=0)
         for _ in track(self.samples, "checking samples"):
             step = next(steps)
             outcomes.append(step.outcome)
-            names = {node.name for node in step.unfolded.graph.nodes}
-            if summary is None or not names <= compiled:  # A branch may be reached late.
+            bench.reach.note(step.unfolded)
+            if summary is None or not step.unfolded.entered <= compiled:  # A branch may come late.
                 latest = bench.device.prepared(step.unfolded).compiler.summary(self._target)
-                summary, compiled = summary or latest, compiled | names
+                summary, compiled = summary or latest, compiled | step.unfolded.entered
                 refusals += latest.refusals
                 lead = step if len(self.samples) == 1 else None
             containers |= dict.fromkeys(_containers(step.unfolded.containers))
@@ -130,7 +130,10 @@ class Check:
         finding, harmful = self._diagnosed(bench, outcomes, lead)
         verdicts = {outcome.accurate for outcome in outcomes}
         opaque = tuple(_not_emulated(bench))
-        accurate = False if False in verdicts else None if None in verdicts or opaque else True
+        if gaps := bench.reach.gaps():
+            finding = finding or findings.unreached(gaps)
+        unknown = None in verdicts or opaque or gaps
+        accurate = False if False in verdicts else None if unknown else True
         assert summary is not None
         return dataclasses.replace(
             report,

@@ -14,19 +14,16 @@ from mspy.ascend.emission import Kernels
 from mspy.checking.measures.anatomy import Anatomist, Anatomy
 from mspy.checking.measures.ties import Choice, choices_in
 from mspy.checking.metrics import is_float, magnitude
-from mspy.checking.nodes._placement import Placement
-from mspy.checking.nodes._readings import new_counts
 from mspy.checking.readings import TargetReading
 from mspy.checking.subject import Subject
+from mspy.checking.trail import Trail
 from mspy.checking.unfolding import Decision, Unfolded
-from mspy.emulator.execution import Execution
-from mspy.emulator.watchers import Watcher
 from mspy.ir import Array
-from mspy.loops import choose_threads
 from mspy.passes.weights import release_pages
 from mspy.support.errors import Error, InputError
 
 _MOST_DETOURS: Final = 12
+_MOST_UNFUSED_RUNS: Final = 4  # More would repay compiling again.
 _SHAPES_KEPT: Final = 8  # Flat graphs after which the kernels written so far are forgotten.
 
 
@@ -57,25 +54,14 @@ class Results(NamedTuple):
     met_limits: bool
 
 
-class _Tally(Watcher):
-    """Adds up what rounding does in all the kernels."""
-
-    counting = True
-
-    def __init__(self, counts: Array) -> None:
-        self.counts = counts
-
-    def perform(self, execution: Execution, steps: range) -> None:
-        execution.perform(steps, self.counts)
-
-
 class Device:
     def __init__(self, subject: Subject, stock: Stock) -> None:
         self._subject, self._stock = subject, stock
         self._prepared = WeakKeyDictionary[Unfolded, Prepared]()
         self._count = itertools.count(1)
         self._latest: tuple[Unfolded, Target] | None = None
-        self._programs: dict[TargetReading, Program] = {}  # For the readings of the latest.
+        self._programs: dict[tuple[TargetReading, bool], Program] = {}  # Those of the latest.
+        self._unfused_runs = 0
         self._holds_nonfinite = WeakKeyDictionary[Unfolded, bool]()
 
     def prepared(self, unfolded: Unfolded) -> Prepared:
@@ -90,20 +76,30 @@ class Device:
             self._prepared[unfolded] = Prepared(compiler, anatomies, choices, chosen)
         return self._prepared[unfolded]
 
-    def program(self, unfolded: Unfolded, reading: TargetReading) -> Program:
-        """It rounds as the default program does, but compiles sooner and keeps every value."""
+    def program(self, unfolded: Unfolded, reading: TargetReading, fuse: bool = True) -> Program:
+        """It rounds as the default program does, but compiles sooner.
+
+        An unfused one is slower, and keeps every value.
+        """
         if not reading.other_overflow and self._latest != (unfolded, reading.target):
             self._latest, self._programs = (unfolded, reading.target), {}  # Frees their arenas.
         elif self._latest and self._latest[0] is not unfolded:
             self._latest, self._programs = (unfolded, self._latest[1]), {}
-        if reading not in self._programs:
+        if (reading, fuse) not in self._programs:
+            self._programs.pop((reading, not fuse), None)
             compiler = self.prepared(unfolded).compiler
-            program = compiler.compile(reading.target, "greedy", False, reading.fusions)
-            self._programs[reading] = program
-        return self._programs[reading]
+            program = compiler.compile(reading.target, "greedy", fuse, reading.fusions)
+            self._programs[reading, fuse] = program
+        return self._programs[reading, fuse]
 
-    def placement(self, unfolded: Unfolded, reading: TargetReading) -> Placement:
-        return Placement(unfolded.graph, self.program(unfolded, reading))
+    def _to_run(self, unfolded: Unfolded, reading: TargetReading) -> Program:
+        """The unfused program, if that is at hand, until enough runs have shown a need."""
+        unfused = self._programs.get((reading, False))
+        if unfused and self._latest and self._latest[0] is unfolded:
+            self._unfused_runs += 1
+            if self._unfused_runs % (_MOST_UNFUSED_RUNS + 1):
+                return unfused
+        return self.program(unfolded, reading)
 
     def run(
         self,
@@ -111,9 +107,10 @@ class Device:
         inputs: list[Array],
         reading: TargetReading,
         first: Results | None = None,
+        trail: Trail | None = None,
     ) -> Emulated:
         """`first` is the outcome of running the flat graph, where the caller has done that."""
-        results, met_limits = first or self._results(unfolded, inputs, reading)
+        results, met_limits = first or self._results(unfolded, inputs, reading, trail or Trail())
         if reading.doubts_overflow:
             met_limits = met_limits or self._has_nonfinite_constant(unfolded, reading)
         if isinstance(results, InputError):
@@ -139,24 +136,22 @@ class Device:
                 return Emulated(None, (), error, divergence, led)
         return Emulated(None, (), None, divergence, led)
 
-    def _results(self, unfolded: Unfolded, inputs: list[Array], reading: TargetReading) -> Results:
+    def _results(
+        self, unfolded: Unfolded, inputs: list[Array], reading: TargetReading, trail: Trail
+    ) -> Results:
         """Where the overflow mode is in doubt, the run counts whether that could matter."""
-        program = self.program(unfolded, reading)
         try:
-            if not reading.doubts_overflow:
-                return Results(list(program.run(inputs).values()), True)
-            executable, arrays = program.bind(inputs)
-            tally = _Tally(new_counts(program.variants[0].launches, choose_threads()))
-            results = executable.run(arrays, watcher=tally)
-            return Results(results, any(tally.counts[x].any() for x in ("overflowed", "invalid")))
+            return Results(
+                *trail.run(self._to_run(unfolded, reading), inputs, reading.doubts_overflow)
+            )
         except InputError as error:
             return Results(error, True)
 
     def _has_nonfinite_constant(self, unfolded: Unfolded, reading: TargetReading) -> bool:
         """A finite one that is too large becomes the largest value in either mode."""
         if unfolded not in self._holds_nonfinite:
-            launches = self.program(unfolded, reading).variants[0].launches
-            arrays = (x.constant for launch in launches for x in launch.inputs)
+            program = self._to_run(unfolded, reading)
+            arrays = (x.constant for launch in program.variants[0].launches for x in launch.inputs)
             floats = (array for array in arrays if array is not None and is_float(array))
             self._holds_nonfinite[unfolded] = not all(map(_is_finite, floats))
         return self._holds_nonfinite[unfolded]

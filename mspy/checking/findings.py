@@ -1,7 +1,7 @@
 """The one thing that a report leads with, for a sample that fails or cannot be judged."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Final
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from mspy.checking.bench import Bench, Step
 from mspy.checking.nodes.diagnosis import Diagnosis
 from mspy.checking.nodes.harm import NOTABLE_SHARE, harmful_overflows
+from mspy.checking.nodes.reach import Gap
 from mspy.checking.outcome import Outcome
 from mspy.checking.report import Divergence, Finding
 from mspy.checking.unfolding import shapes_in
@@ -16,6 +17,7 @@ from mspy.ir import Array, Node, Value
 from mspy.ir.dtypes import FLOATS
 
 _FIX: Final = "`--fix KEEP.cfg` finds the nodes to keep in float32"
+_LISTED: Final = 4
 _WHAT: Final = {"branch": "branch", "trip": "count", "count": "count", "size": "count"}
 
 
@@ -125,6 +127,20 @@ def unsteady(outcome: Outcome, reasons: Mapping[int, str]) -> Finding:
         f"judge it by what the task needs, as in `--metric {name}=spectrum` for sound, "
         "or set --max_distance and --min_cosine wider than that difference",
     )
+
+
+def unreached(gaps: Sequence[Gap]) -> Finding:
+    node, part, inputs = gaps[0]
+    names = ", ".join(f"`{name}`" for name in inputs[:_LISTED]) + " and more" * bool(
+        inputs[_LISTED:]
+    )
+    details = [f"{names or 'chance'} can lead there, and nothing in it was emulated"]
+    details += [f"nor does any reach the `{x.part}` of {x.node.label}" for x in gaps[1:]]
+    hint = "add a sample that goes there"
+    if len(inputs) == 1:
+        hint += f", or give `--bind {inputs[0]}=VALUE` if that input never changes"
+    message = f"no sample reaches the `{part}` of {node.label}"
+    return Finding("unreached", node.name, message, tuple(details), hint)
 
 
 def not_finite(step: Step, bench: Bench) -> Finding:

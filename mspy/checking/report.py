@@ -157,7 +157,7 @@ class Report:
     aicpu: tuple[Obstacle, ...] = ()
     summary: Summary | None = None
     fix: Fix | None = None
-    accurate: bool | None = None  # None if there are no numbers, or the reference cannot judge.
+    accurate: bool | None = None  # None if there are no numbers, or the samples cannot tell.
     samples: tuple[SampleReport, ...] = ()
     divergences: tuple[Divergence, ...] = ()
     refusals: tuple[Objection, ...] = ()  # Why ATC would not compile it.
@@ -184,7 +184,7 @@ class Report:
 
     @property
     def verdict(self) -> str:
-        """PASS, FAIL, or NO VERDICT where the reference cannot judge; `finding` then says why."""
+        """PASS, FAIL, or NO VERDICT where the samples cannot tell; `finding` then says why."""
         if self.accurate is None and not (self.unsupported or self.refused):
             return "NO VERDICT"
         return "PASS" if self.passed else "FAIL"

@@ -115,6 +115,7 @@ class Unfolded:
         self.graph, self.sites, self.decisions = graph, sites, decisions
         self.outputs = graph.outputs
         self.containers: list[Node] = []  # The model's nodes that give outputs other than tensors.
+        self.entered: set[Graph] = set()  # The model's subgraphs that were inlined.
         self.watch([decision.value for decision in decisions])
 
     @property
@@ -148,6 +149,7 @@ class Unfolding(Inliner):
         self._course, self._seeds = course, itertools.count()
         self._decisions: list[Decision] = []
         self._answers: dict[Value, Array] = {}
+        self._entered: set[Graph] = set()
 
     def of(self, model: Graph, inputs: Sequence[Any]) -> tuple[Unfolded, list[Any]]:
         """The flat graph, and the run's outputs."""
@@ -163,7 +165,12 @@ class Unfolding(Inliner):
         unfolded = Unfolded(graph, self.sites, self._decisions)
         makers = (y.value.producer for y in given if not isinstance(y.value.type, TensorType))
         unfolded.containers = [self.sites[node][0] for node in makers if node]
+        unfolded.entered = self._entered
         return unfolded, [at_least(y.array) for y in results]
+
+    def inline(self, body: Graph, arguments: list[Held], trips: tuple[int, ...]) -> list[Held]:
+        self._entered.add(body)
+        return super().inline(body, arguments, trips)
 
     def special(self, site: Site, operands: list[Any]) -> list[Held]:
         node, trips = site

@@ -37,6 +37,73 @@ def test_a_branch_is_diagnosed_and_one_that_no_sample_takes_is_unreached():
     assert (within["square"], within["other"]) == ("If_0/then_branch", "If_0/else_branch")
 
 
+def branching(condition, inputs="", other="e = Neg(x)"):
+    return graph_of(
+        f"""g (float[n,64] x{inputs}) => (y) <float zero = {{0}}, int64 none = {{0}}> {{ {condition}
+        [fork] y = If(c) <then_branch = a () => (t) {{ {NORM} }},
+                          else_branch = b () => (e) {{ {other} }}> }}"""
+    )
+
+
+PEAK = "peak = ReduceMax<keepdims = 0>(x)"
+ROWS = "dims = Shape(x)  rows = Gather(dims, none)  c = Greater(rows, none)"
+FOUND = "at = NonZero(x)  count = Size(at)  c = Greater(count, none)"
+RATE = "c = Greater(rate, none)", ", int64 rate"
+RELAYED = f"""{PEAK}  d = Greater(peak, zero)
+    c = If(d) <then_branch = p () => (u) <bool yes = {{1}}> {{ u = Identity(yes) }},
+               else_branch = q () => (v) <bool no = {{0}}> {{ v = Identity(no) }}>"""
+UNFIT = "w = Constant<value_floats = [1.0, 2.0]>()  e = MatMul(w, x)"
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "passes"),
+    [
+        ([f"{PEAK}  c = Greater(peak, zero)"], {}, False),
+        ([f"{PEAK}  c = Greater(peak, zero)", "", "e = Identity(x)"], {}, True),
+        ([f"{PEAK}  c = Greater(peak, zero)", "", UNFIT], {}, True),
+        ([FOUND], {}, False),
+        ([RELAYED], {}, False),
+        (["r = RandomUniform<shape = [1]>()  c = Greater(r, zero)"], {}, False),
+        ([ROWS], {}, True),
+        (RATE, {}, False),
+        (RATE, {"bind": {"rate": 16}}, True),
+    ],
+)
+def test_a_branch_that_other_inputs_could_take_must_be_emulated(model, options, passes):
+    sample = {"x": CALM} | ({"rate": 16} if model is RATE and not options else {})
+    report = mspy.check(branching(*model), sample, **options)
+    assert report.samples[0].accurate and report.verdict == ("PASS" if passes else "NO VERDICT")
+    assert passes or (report.finding.code, report.finding.node) == ("unreached", "fork")
+
+
+def test_a_range_of_shapes_can_lead_to_a_branch():
+    graph = branching(
+        """dims = Shape(x)  rows = Gather(dims, none)  three = Constant<value_int = 3>()
+        d = Equal(rows, three)  c = Not(d)"""
+    )
+    report = mspy.check(graph, {"x": CALM}, "Ascend910B2", input_shape="x:1~4,64")
+    assert report.verdict == "NO VERDICT"
+
+
+def test_a_fix_must_cover_each_branch_that_can_be_taken():
+    graph = branching(*RATE)
+    report = mspy.check(graph, {"x": WILD, "rate": 16}, fix=True)
+    assert (report.verdict, report.passed_with_fix) == ("FAIL", False)
+    assert "--bind rate=" in report.fix.basis
+    assert mspy.check(graph, {"x": WILD}, bind={"rate": 16}, fix=True).passed_with_fix
+    assert mspy.check(graph, [{"x": CALM, "rate": rate} for rate in (16, 0)]).passed
+
+
+def test_a_loop_that_made_no_trip_must_be_emulated():
+    graph = graph_of(
+        """g (float[4,64] x, int64 n) => (y) {
+            y = Loop<body = b (int64 i, bool c, float[4,64] a) => (bool d, float[4,64] o) {
+                d = Identity(c)  o = Mul(a, a) }>(n, "", x) }"""
+    )
+    assert mspy.check(graph, {"x": CALM, "n": 0}).accurate is None
+    assert mspy.check(graph, {"x": CALM}, bind={"n": 0}).accurate
+
+
 @pytest.mark.parametrize("inlined", [False, True])
 def test_a_function_is_diagnosed_and_mended(inlined):
     graph = mspy.simplify(graph_of(CALLED), inline_functions=inlined)
@@ -60,7 +127,7 @@ TURNED = {
 
 @pytest.mark.parametrize("what", TURNED)
 def test_a_decision_that_rounding_turns_is_a_finding_with_a_fix(what):
-    graph, x = graph_of(f"g (float x) => (y) {TURNED[what]}"), [np.float32(2049)]
+    graph, x = graph_of(f"g (float x) => (y) {TURNED[what]}"), [{"x": 2049.0}, {"x": 2048.0}]
     report = mspy.check(graph, x, fix=True)
     assert (report.verdict, [each.node for each in report.divergences]) == ("FAIL", ["turn"])
     assert report.passed_with_fix and mspy.check(graph, x, keep_dtype=report.keep_dtype).accurate

@@ -108,7 +108,7 @@ class Planted:
                 go = Greater(most, zero)
                 [choice] {y} = If(go) <
                     then_branch = a () => ({kind} taken) {{ {_chain(inner, x, "taken")} }},
-                    else_branch = b () => ({kind} other) {{ other = Neg({x}) }}>"""
+                    else_branch = b () => ({kind} other) {{ other = Identity({x}) }}>"""
 
         if place == "function":
             names = ", ".join(f"{name}_{key}" for name, _, keys in inner for key in sorted(keys))

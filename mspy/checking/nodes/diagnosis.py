@@ -137,7 +137,7 @@ class Diagnosis:
         )
         if isinstance(node.op, RealDiv) and node.output.dtype == INT32:
             cause = "the kernel divides in float32 and rounds down, and ONNX rounds to zero"
-            hint = "divide in int64, or keep the operands between 0 and 16,777,216"
+            hint = "divide in int64, as `mspy prepare` makes it, or keep the operands in 0 to 2^24"
             return Finding("integer-division", node.name, message, (cause, growth), hint)
         beyond_rounding = (self.readings[node].own_error or 0) > _ROUNDING
         if beyond_rounding and any(isinstance(part.op, Erf) for part in parts):

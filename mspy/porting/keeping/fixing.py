@@ -8,6 +8,7 @@ from typing import Final
 from mspy.ascend import Summary, Target
 from mspy.ascend.precision.policy import can_be_kept
 from mspy.checking.bench import Bench
+from mspy.checking.findings import unreached
 from mspy.checking.outcome import Outcome, worst_outputs
 from mspy.checking.report import Fix, Mode
 from mspy.checking.samples import Sample
@@ -45,9 +46,12 @@ class Fixer:
         stream = bool(bench.feeder.feedback)
         self._given: list[Run] = [tuple(samples)] if stream else [(samples[k],) for k in hardest]
         self._searched = self._given[:1]
-        self._trials: list[Run] | None = None  # Varied from those given.
-        first = next(bench.steps(samples[:1], target))
-        self._first = first.unfolded  # The estimates are all for its shapes.
+        given = itertools.cycle(self._given)
+        self._varied = [
+            tuple(varied(x, bench.feeder, k) for x in next(given)) for k in range(VARIATIONS)
+        ]
+        self._known: dict[tuple[Target, Run], list[Outcome]] = {}
+        self._first = bench.flat_graph(samples[0])  # The estimates are all for its shapes.
         self._compiled = {self._first}  # Holding a flat graph keeps its compiler.
 
     def run(self, proven: Callable[[Fix], object]) -> Fix:
@@ -69,10 +73,9 @@ class Fixer:
             if fallback is None:
                 fallback, lost = self._proved(large, proven)
             if lost is None:
-                trials = self._fair_variations(large)
                 small, lost = self._proved(search.smallest(), proven)
-                if small and (lost := self._tried(small.keep_dtype, trials)[1]) is None:
-                    return small._replace(basis=self._basis(trials)) if small.passed else small
+                if small and (lost := self._refuting_variation(small, large)) is None:
+                    return small._replace(basis=self._basis()) if small.passed else small
                 if small and fallback and fallback.passed:
                     proven(fallback)  # The small one is refuted.
             if lost is None or not self._take_in(lost):
@@ -95,13 +98,18 @@ class Fixer:
             proven(fix)
         return fix, None
 
-    def _share(self, names: list[str]) -> float:
-        share = 0.0
-        for run in self._searched:
-            for step in self._bench.steps(run, self._keeping(names)):
+    def _share(self, names: list[str], lost: float) -> float:
+        """The samples that refuted a fix last come first, and it stops once the trial is lost."""
+        share, target = 0.0, self._keeping(names)
+        for run in reversed(self._searched):
+            self._bench.expect_trials(run[0])
+            outcomes = []
+            for step in self._bench.steps(run, target, lost=lost):
                 self._compiled.add(step.unfolded)
-                if (share := max(share, step.outcome.share)) >= 1:
+                outcomes.append(step.outcome)
+                if (share := max(share, step.outcome.share)) >= 1 or share > lost:
                     return share
+            self._known[target, run] = outcomes
         return share
 
     def _tried(self, names: Iterable[str], runs: Sequence[Run]) -> tuple[list[Outcome], Run | None]:
@@ -111,7 +119,8 @@ class Fixer:
         """Up to the first run that fails, and that run."""
         outcomes: list[Outcome] = []
         for run in track(runs, "trying other samples"):
-            outcomes += (step.outcome for step in self._bench.steps(run, target))
+            known = self._known.get((target, run))
+            outcomes += known or (step.outcome for step in self._bench.steps(run, target))
             if any(outcome.accurate is False for outcome in outcomes[-len(run) :]):
                 return outcomes, run
         return outcomes, None
@@ -124,17 +133,21 @@ class Fixer:
         self._bench.revisit(run, len(run) - 1, self._target)
         return True
 
-    def _fair_variations(self, large: list[str]) -> list[Run]:
-        if self._trials is None:
-            given, feeder = itertools.cycle(self._given), self._bench.feeder
-            runs = (tuple(varied(x, feeder, k) for x in next(given)) for k in range(VARIATIONS))
-            self._trials = [run for run in runs if self._is_fair(run, large)]
-        return self._trials
+    def _refuting_variation(self, fix: Fix, large: list[str]) -> Run | None:
+        """A made-up sample may be one that the model cannot take, or that nothing would mend.
 
-    def _is_fair(self, run: Run, large: list[str]) -> bool:
-        """A made-up sample may be one that the model cannot take, or that nothing would mend."""
+        Such a one is dropped.
+        """
+        for run in list(self._varied):
+            if not self._holds(fix.keep_dtype, run):
+                if self._holds(large, run):
+                    return run
+                self._varied.remove(run)
+        return None
+
+    def _holds(self, names: Iterable[str], run: Run) -> bool:
         with contextlib.suppress(Error):
-            return all(outcome.accurate for outcome in self._tried(large, [run])[0])
+            return all(outcome.accurate for outcome in self._tried(names, [run])[0])
         return False
 
     def _keeping(self, names: Iterable[str]) -> Target:
@@ -159,9 +172,14 @@ class Fixer:
                 f"the rest can be mended, but the reference cannot judge `{blind}`: leave it out"
             )
             return fix._replace(passed=False, basis=basis)
+        if gaps := self._bench.reach.gaps():
+            gap = unreached(gaps)
+            basis = f"the rest can be mended, but {gap.message}: {gap.hint}"
+            return fix._replace(passed=False, basis=basis)
         return fix
 
-    def _basis(self, trials: Sequence[Run]) -> str:
+    def _basis(self) -> str:
+        trials = self._varied
         noun = "stream" if self._bench.feeder.feedback else "sample"
         given, made = (
             [r for r in runs if r not in self._searched] for runs in (self._given, trials)
@@ -199,4 +217,4 @@ class Fixer:
 
 
 def _likely_us(mode: Mode) -> float:
-    return mode.forecast_us or mode.estimated_us
+    return mode.forecast_us or 0.0

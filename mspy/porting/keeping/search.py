@@ -5,6 +5,7 @@ then does it emulate: to add what lacks digits, until the error is near the leas
 can reach, and to drop again what costs time and does not help.
 """
 
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Final
 
@@ -29,16 +30,18 @@ class Search:
     def __init__(
         self,
         entries: Sequence[Entry],
-        trial: Callable[[list[str]], float],
+        trial: Callable[[list[str], float], float],
         barred: Iterable[Entry] = (),
         costly_products: bool = True,
     ) -> None:
         """`trial` emulates with some nodes kept, and gives the share of the allowance used.
 
+        It may stop once that is above its second argument.
         The `barred` nodes have no float32 kernel. Products are costly off the cube.
         """
         self._entries, self._patterns = entries, Patterns(entries)
-        self._trial, self._shares = trial, dict[tuple[str, ...], float]()
+        self._trial = trial
+        self._shares: dict[tuple[str, ...], tuple[float, bool]] = {}  # And whether it is final.
         self._barred = _units(barred).union(barred)
         self._everything = _units(entries) - self._barred
         self._cube = frozenset(entry for entry in entries if entry.on_cube)
@@ -73,18 +76,21 @@ class Search:
             least = min(least, self._share(self._everything))
             goal = max(_SLACK * least, _ROOMY)
         goal = min(goal, (1 + least) / 2)
-        kept = next(kept for kept in self._candidates() if self._share(kept) <= goal)
+        kept = next(kept for kept in self._candidates() if self._share(kept, goal) <= goal)
         products = kept & self._cube - self._seeds
         kept = self._pruned(kept, self._patterns.roles(products), goal)
         added = kept - self._seeds - self._cube
         kept = self._pruned(kept, [_units(group) for group in _groups(added, self._patterns)], goal)
         return self._names(self._pruned(kept, self._patterns.roles(kept & added), goal))
 
-    def _share(self, kept: Kept) -> float:
+    def _share(self, kept: Kept, lost: float = math.inf) -> float:
+        """Above `lost` it may be too low."""
         names = tuple(self._names(kept))
-        if names not in self._shares:
-            self._shares[names] = self._trial(list(names))
-        return self._shares[names]
+        share, final = self._shares.get(names, (0.0, False))
+        if not final and share <= lost:
+            share = self._trial(list(names), lost)
+            self._shares[names] = share, share <= lost
+        return share
 
     def _grown(self, entries: Iterable[Entry]) -> Kept:
         """With the rest of each pattern, and the same in the other layers."""
@@ -108,7 +114,7 @@ class Search:
         for position in track(range(len(parts)), f"trying without each of {len(parts)} parts"):
             while position == done:
                 rest = kept.difference(*parts[done : done + stride])
-                if self._share(rest) <= goal:
+                if self._share(rest, goal) <= goal:
                     kept, done, stride = rest, done + stride, stride * 2
                 elif stride == 1:
                     done += 1
