@@ -214,7 +214,7 @@ def test_a_decoder_needs_only_its_ids():
     for feedback, last, length in (None, 9, 3), ({"present": "past"}, 12, 4):
         report = mspy.check(graph, prompts, feedback=feedback)
         highs = {node.node: node.high for node in report.nodes}
-        assert report.passed and highs["join"] == last and highs["count"] <= length
+        assert report.passed and highs["join"] == last and highs["count"] == length
 
 
 @pytest.mark.parametrize(

@@ -112,4 +112,4 @@ def _large_halves(program: Program) -> Iterator[tuple[DeviceValue, Array]]:
         for x, index in zip(launch.inputs, step.inputs, strict=False):
             if x.constant is not None and x.type.size > SMALL and x.dtype == FLOAT16:
                 region = program.contents.weights[manifest.buffers[index].region]
-                yield x, region.view(FLOAT16)
+                yield x, np.frombuffer(region, FLOAT16)

@@ -6,7 +6,7 @@ from weakref import WeakSet
 
 from mspy import loops
 from mspy.checking.exact import Results, release_weights, run_wide
-from mspy.checking.metrics import FLOAT16_MAX, is_float
+from mspy.checking.metrics import FLOAT16_MAX, is_real
 from mspy.checking.nodes._entries import Entry as Entry
 from mspy.checking.nodes._entries import node_reports, place_entries
 from mspy.checking.nodes._placement import Placement
@@ -30,7 +30,7 @@ class Survey:
         if not site[1]:  # A loop's next trip reads them again.
             release_weights(node.inputs)
         self.has_news |= entry.place == "unreached"
-        if is_float(y := results[0]) and (y.size <= SMALL or entry.place != "folded"):
+        if is_real(y := results[0]) and (y.size <= SMALL or entry.place != "folded"):
             low, high = loops.value_range(y)
             entry.reading.extend(low, high)
             if max(-low, high) > FLOAT16_MAX and entry not in self._beyond:
