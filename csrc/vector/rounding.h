@@ -10,6 +10,12 @@ MS_INLINE float ms_largest(int type) {
     return type == MS_FLOAT16 ? 65504.0f : type == MS_BFLOAT16 ? 0x1.FEp127f : FLT_MAX;
 }
 
+MS_INLINE ms_narrowing ms_narrowing_of(const ms_instruction *op) {
+    const float largest = ms_largest(op->type);
+    const bool bounded = op->mode == MS_RECTIFY && op->real < largest;
+    return (ms_narrowing){op->type, op->mode, bounded ? (float)op->real : largest};
+}
+
 /* What comes before the bits are dropped. */
 MS_INLINE ms_part part_settle(ms_part x, ms_narrowing how) {
     switch (how.mode) {

@@ -51,24 +51,14 @@ static void count_lanes(int type, const ms_stream *stream, size_t first, size_t 
     }
 }
 
-static ms_narrowing narrowing_of(const ms_instruction *op) {
-    const float largest = ms_largest(op->type);
-    const bool bounded = op->mode == MS_RECTIFY && op->real < largest;
-    return (ms_narrowing){op->type, op->mode, bounded ? (float)op->real : largest};
-}
-
-MS_INLINE void to_halves(ms_narrowing how, size_t n, uint16_t *halves, const float *x) {
-    for (size_t i = 0; i < n; i += MS_PART_LANES)
-        part_store_f16(halves + i, part_settle(part_load(x + i), how));
-}
-
 /* Round to float16 and replace by the float16 that `table` has for those bits. */
-static void look_up(const uint16_t *table, ms_narrowing how, size_t n, float *y, const float *x) {
+static void look_up(const uint16_t *table, size_t n, float *y, const float *x) {
     enum { BATCH = 512 };
     uint16_t halves[BATCH];
     for (size_t done = 0; done < n; done += BATCH) {
         size_t batch = n - done < BATCH ? n - done : BATCH;
-        MS_FOR_MODE(to_halves, MS_FLOAT16, how, batch, halves, x + done)
+        for (size_t i = 0; i < batch; i += MS_PART_LANES)
+            part_store_f16(halves + i, part_load(x + done + i));
         for (size_t i = 0; i < batch; i += MS_PART_LANES) {
             const ms_halves found = part_look_up(table, halves + i);
             part_store(y + done + i, part_load_f16(&found));
@@ -103,7 +93,7 @@ void MS_NAME(ms_tile_run)(const ms_tile_program *program, void *const *operands,
                 break;
             case MS_STORE:
             case MS_STORE_LOOKUP:
-                MS_NAME(ms_store_tile)(stream, narrowing_of(op),
+                MS_NAME(ms_store_tile)(stream, ms_narrowing_of(op),
                                        op->opcode == MS_STORE ? NULL : operands[op->integer],
                                        operands[stream->operand], at, vectors,
                                        program->looks_ahead, a);
@@ -113,15 +103,15 @@ void MS_NAME(ms_tile_run)(const ms_tile_program *program, void *const *operands,
                 else fill(op, y, 0, n);
                 break;
             case MS_MASK: mask(op, stream, at, vectors, y); break;
-            case MS_ROUND: MS_NAME(ms_round)(narrowing_of(op), n, y, a); break;
+            case MS_ROUND: MS_NAME(ms_round)(ms_narrowing_of(op), n, y, a); break;
             case MS_COUNT:
                 if (counts) count_lanes(op->type, stream, at, vectors, a, counts + op->integer);
                 break;
-            case MS_LOOKUP: look_up(operands[op->integer], narrowing_of(op), n, y, a); break;
+            case MS_LOOKUP: look_up(operands[op->integer], n, y, a); break;
             default: {
                 void *b = REGISTER(op->b), *c = REGISTER(op->c);
                 if (op->opcode < MS_POW) {
-                    const ms_narrowing rounding = narrowing_of(op);
+                    const ms_narrowing rounding = ms_narrowing_of(op);
                     const ms_argument args[] = {
                         {a, steps[op->a]}, {b, steps[op->b]}, {c, steps[op->c]}};
                     MS_NAME(ms_apply_float)(op->opcode, &rounding, n, y, args);
@@ -142,7 +132,9 @@ void MS_NAME(ms_tile_lines)(const ms_tile_program *program, void *const *operand
     for (const ms_instruction *op = program->code; op < program->code + program->length; op++) {
         if (op->opcode > MS_STORE && op->opcode != MS_STORE_LOOKUP) continue;
         const ms_stream *stream = (const ms_stream *)((const char *)program + op->stream);
-        if (stream->lane_stride != 1 || stream->axes[0].stride != MS_LANES) continue;
+        const int64_t stride = stream->axes[0].stride;
+        if (!stride || stride != stream->lane_stride * MS_LANES || stream->lane_stride > MS_LANES)
+            continue;
         const uintptr_t tensor = (uintptr_t)operands[stream->operand];
         const int64_t size = ms_size_of(op->type);
         ms_lines *const list = op->opcode == MS_LOAD ? read : written;
@@ -151,7 +143,7 @@ void MS_NAME(ms_tile_lines)(const ms_tile_program *program, void *const *operand
         for (ms_vector_run run; ms_next_run(&cursor, &run);)
             for (int64_t group = 0; run.lanes && group < run.groups; group++)
                 ms_list_lines(list, tensor + (run.offset + group * run.group_stride) * size,
-                              run.count * MS_LANES * size);
+                              run.count * stride * size);
     }
 }
 

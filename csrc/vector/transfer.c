@@ -157,9 +157,9 @@ MS_INLINE void look_up_vector(const uint16_t *table, char *to, const uint16_t *h
 }
 
 /* Indices are written some turns before they are read, which hides the wait for them. */
-MS_INLINE void store_looked_up(ms_narrowing how, const uint16_t *table, ms_vector_run run,
-                               int64_t lane_stride, char *tensor, bool looks_ahead,
-                               const char *tile) {
+static void store_looked_up(const uint16_t *table, ms_vector_run run, int64_t lane_stride,
+                            char *tensor, bool looks_ahead, const char *tile) {
+    const ms_narrowing how = {MS_FLOAT16, MS_AS_IS, 0};
     enum { LEAD = 4, RING = 2 * LEAD };
     const int type = MS_FLOAT16;
     const int64_t size = 2;
@@ -173,7 +173,7 @@ MS_INLINE void store_looked_up(ms_narrowing how, const uint16_t *table, ms_vecto
             narrow(how, (char *)ring[(turn + LEAD) % RING], tile + LEAD * vector_bytes(type));
         const uint16_t *indices = ring[turn++ % RING];
         if (run.lanes == MS_LANES && lane_stride == 1) {
-            __builtin_prefetch(next_tile(at, run, size, looks_ahead), 1);
+            if (looks_ahead) __builtin_prefetch(next_tile(at, run, size, true), 1);
             look_up_vector(table, at, indices);
         } else {
             for (int64_t lane = 0; lane < run.lanes; lane++)
@@ -188,7 +188,7 @@ MS_INLINE void store_run(ms_narrowing how, ms_vector_run run, int64_t lane_strid
     const int64_t size = ms_size_of(type);
     if (run.lanes == MS_LANES && lane_stride == 1) {
         EACH_VECTOR(char *, at) {
-            __builtin_prefetch(next_tile(at, run, size, looks_ahead), 1);
+            if (looks_ahead) __builtin_prefetch(next_tile(at, run, size, true), 1);
             narrow(how, at, tile);
         }
     } else {
@@ -224,8 +224,7 @@ void MS_NAME(ms_store_tile)(const ms_stream *stream, ms_narrowing how, const uin
     for (ms_vector_run run; ms_next_run(&cursor, &run); tile += run.groups * run.count * bytes) {
         if (run.lanes == 0) continue;
         if (table) {
-            MS_FOR_MODE(store_looked_up, MS_FLOAT16, how, table, run, lane_stride, tensor,
-                        looks_ahead, tile)
+            store_looked_up(table, run, lane_stride, tensor, looks_ahead, tile);
             continue;
         }
 #define STORE(name, unused)                                                                        \

@@ -70,6 +70,7 @@ CASES = {
     "depthwise-pointwise": ((3, 20, 2, 2), (20, 1, 1, 1), {}),
     "few-outputs": ((1, 20, 5, 37), (3, 20, 3, 3), SAME),
     "few-inputs": ((2, 2, 9, 263), (20, 2, 4, 3), {"stride": (3, 2)} | SAME),
+    "few-weights": ((1, 20, 24, 45), (24, 20, 3, 2), {"stride": (2, 2)} | SAME),
     "multiplier": ((1, 20, 6, 6), (60, 1, 3, 3), SAME),
     "groups-of-4": ((1, 40, 6, 6), (40, 4, 3, 3), SAME),
     "groups-ragged": ((1, 21, 6, 6), (15, 7, 2, 2), {}),
@@ -90,7 +91,9 @@ def test_transposed_convolution(case):
     assert_matches(convolve_transposed, transposed(cube.convolution(image, weight, **options)))
 
 
-@pytest.mark.parametrize("case", ["deep", "depthwise", "groups-of-4", "groups-many-packs"])
+@pytest.mark.parametrize(
+    "case", ["deep", "depthwise", "few-weights", "few-outputs", "groups-of-4", "groups-many-packs"]
+)
 @pytest.mark.parametrize(
     ("dtype", "result"), [("bfloat16", "bfloat16"), ("float32", "float32"), ("int8", "int32")]
 )

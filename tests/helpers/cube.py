@@ -78,13 +78,18 @@ def poisoned(array, tensor):
     return device.astype(tensor.dtype)
 
 
-def run(description, arrays, **options):
-    """The outputs in host layout, once every instruction set and thread count agrees on them."""
-    built = [executable_for(description, isa=isa, **options) for isa in instruction_sets()]
-    best, order = built[0]
-    (kernel,) = best.kernels.values()
+def run(description, arrays, constant=(), **options):
+    """The outputs in host layout, once every instruction set and thread count agrees on them.
+
+    The inputs at the positions in `constant` are weights.
+    """
+    plain, order = executable_for(description, **options)
+    (kernel,) = plain.kernels.values()
     inputs = [poisoned(arrays[i], tensor) for i, tensor in zip(order, kernel.inputs, strict=True)]
-    runs = [best.run(inputs, 1), *(executable.run(inputs, 3) for executable, _ in built)]
+    options["constants"] = {i: inputs.pop(i) for i in sorted(constant, reverse=True)}
+    built = [executable_for(description, isa=isa, **options)[0] for isa in instruction_sets()]
+    best = built[0]
+    runs = [best.run(inputs, 1), *(executable.run(inputs, 3) for executable in built)]
     runs += [neon.run(best, inputs)] if neon.AVAILABLE else []
     outputs = []
     for tensor, *results in zip(kernel.outputs, *runs, strict=True):

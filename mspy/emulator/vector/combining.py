@@ -42,7 +42,6 @@ def _with_its_argument(value: Expression, *, alone: bool) -> Expression:
                 Opcode.STORE_LOOKUP,
                 *x.args,
                 dtype=FLOAT16,
-                mode=x.mode,
                 view=value.view,
                 table=x.table,
             )

@@ -29,6 +29,9 @@ def bind_elementwise(kernel: Kernel, context: Context) -> list[Launch]:
     if 0 in shape:
         return []
     space, operands = best_order(shape, views_of(effects)), Operands()
+    tight = space._replace(loops=tuple(space.loop(loop.axis) for loop in space.loops))
+    if 2 * tight.vectors <= space.vectors:  # Passing through a little padding makes runs longer.
+        space = tight
     program = assemble(space, operands, effects)
     grain = _CYCLES_WORTH_A_THREAD // (1 + sum(map(cycles, needed_for(effects))))
     flops = math.prod(shape) * len(kernel.nodes)

@@ -13,7 +13,7 @@ import numpy as np
 from mspy.emulator.binding import Context, Launch
 from mspy.emulator.vector.assemble import assemble, views_of
 from mspy.emulator.vector.expressions import Expression, load, needed_for, rewritten, store
-from mspy.emulator.vector.opcodes import Narrowing, Opcode
+from mspy.emulator.vector.opcodes import Opcode
 from mspy.emulator.vector.params import Operands
 from mspy.emulator.vector.space import best_order
 from mspy.emulator.vector.views import StridedView, row_major
@@ -56,13 +56,11 @@ def with_lookups(roots: Sequence[Expression], context: Context) -> list[Expressi
                 wanted.update(value.args)
     for value in filter(wanted.__contains__, values):
         if value in tabled:
-            index, mode = replaced[keys[value]], Narrowing.AS_IS
-            if index.op is Opcode.ROUND and index.mode is not Narrowing.RECTIFY:
-                index, mode = index.args[0], index.mode  # The lookup narrows anyway.
+            index = replaced[keys[value]]
+            if index.op is Opcode.ROUND:  # The lookup rounds, and its table does the rest.
+                (index,) = index.args
             table = _table(value, keys[value], context)
-            replaced[value] = Expression(
-                Opcode.LOOKUP, index, dtype=FLOAT16, mode=mode, table=table
-            )
+            replaced[value] = Expression(Opcode.LOOKUP, index, dtype=FLOAT16, table=table)
         else:
             replaced[value] = value.on(*(replaced[arg] for arg in value.args))
     return [replaced[root] for root in roots]
@@ -90,7 +88,9 @@ def _keys(values: Sequence[Expression]) -> dict[Expression, Expression]:
 def _table(value: Expression, key: Expression, context: Context) -> Array:
     halves, table = np.arange(_HALVES, dtype=np.uint16), np.empty(_HALVES, np.uint16)
     source = StridedView(halves, FLOAT16, row_major([_HALVES]))
-    (result,) = rewritten([value], {key: load(source)}, beyond=key)
+    # Saturating and rectifying commute with rounding, so they can follow it.
+    index = key.on(load(source)) if key.op is Opcode.ROUND else load(source)
+    (result,) = rewritten([value], {key: index}, beyond=key)
     launch = _evaluation(result, source._replace(operand=table))
     if (known := _tables.get((context.isa, launch.params))) is not None:
         return known
