@@ -132,6 +132,16 @@ class Fix(NamedTuple):
         return tuple(mode.options for mode in self.modes if mode.passed)
 
 
+class Point(NamedTuple):
+    """In a plot of error against time."""
+
+    microseconds: float
+    distance: float
+    label: str
+    passed: bool | None
+    chosen: bool
+
+
 class Section(NamedTuple):
     """A table that a report shows above its verdict."""
 
@@ -139,6 +149,7 @@ class Section(NamedTuple):
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     notes: Sequence[str] = ()
+    plot: Sequence[Point] = ()
 
 
 @dataclass(frozen=True, repr=False)

@@ -13,9 +13,10 @@ from mspy.cli.check import FAILED, warn_of_seeded_inputs
 from mspy.cli.outputs import require_safe_outputs
 from mspy.cli.sampling import Sampling, model_and_samples, text_options
 from mspy.formats.loading import load
-from mspy.porting.decoders.job import DecoderJob, require_fitting_options
-from mspy.porting.prepare import PROFILES, Job, with_aipp
+from mspy.porting.decoders.texts import TextOptions
+from mspy.porting.prepare import PROFILES, job_for, with_aipp
 from mspy.porting.preparing import folder
+from mspy.porting.quantising.job import MODES
 from mspy.support.errors import UsageError
 
 
@@ -29,6 +30,11 @@ from mspy.support.errors import UsageError
     default=PROFILES,
     show_default=True,
     help="The most input shapes to compile for. Other sizes are padded.",
+)
+@click.option(
+    "--int8",
+    type=click.Choice(MODES),
+    help="Quantise all products by weights, or those that pay and leave the model accurate.",
 )
 @text_options
 @click.option(
@@ -50,6 +56,7 @@ def command(
     sampling: Sampling,
     output: Path,
     max_profiles: int,
+    int8: str | None,
     cache_length: int | None,
     text: tuple[Path, ...],
     tokenizer: Path | None,
@@ -64,23 +71,20 @@ def command(
 
     Writes DIR/model.onnx, atc.sh and a report. Exits with 1 if the written model does not pass.
     """
-    others: dict[str, object] = {
-        "max_profiles": max_profiles != PROFILES,
-        "input_range": input_range,
-    }
-    others |= {x: getattr(sampling, x) for x in ("bind", "feedback", "metric", "reference")}
-    require_fitting_options(cache_length, text, tokenizer, **others)
     graph = load(model)
     atc = with_aipp(atc, _numbers("--mean", mean), _numbers("--std", std), pixel_format)
-    given = sampling.keywords(graph, atc)
-    job = (
-        Job(graph, atc, **given)
-        if cache_length is None
-        else DecoderJob(graph, atc, cache_length, given["inputs"], text, tokenizer, given["marks"])
+    job = job_for(
+        graph,
+        atc,
+        texts=TextOptions(cache_length, text, tokenizer),
+        max_profiles=max_profiles,
+        int8=int8,
+        input_range=input_range,
+        **sampling.keywords(graph, atc),
     )
     read = [*(path for sample in job.samples for path in sample.paths), *sampling.named_files]
     require_safe_outputs(folder="output", reads=read)
-    report = job.run(output, max_profiles, input_range) if isinstance(job, Job) else job.run(output)
+    report = job.run(output)
     warn_of_seeded_inputs(report)
     if as_json:
         console.say_json(report.to_json())

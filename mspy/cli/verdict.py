@@ -245,8 +245,8 @@ def _show_found(report: Report, fix: Fix, path: Path) -> None:
     _show_outputs(fix.outputs, _ROWS)
     if fix.basis:
         _line(f"  {fix.basis}")
-    if fix.estimated_us is not None:
-        console.say(f"  estimated time on the chip: {wording.cost(report, fix.estimated_us)}")
+    if fix.forecast_us is not None:
+        console.say(f"  likely time on the chip: {wording.cost(report, fix.forecast_us)}")
     if fix.aicpu:
         _line(f"  moved to the AI CPU, for want of a float32 kernel: {some(fix.aicpu)}")
 

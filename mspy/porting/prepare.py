@@ -1,7 +1,6 @@
 """From any export to a folder that ATC takes."""
 
 import contextlib
-import dataclasses
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Final, NamedTuple
@@ -27,14 +26,15 @@ from mspy.passes.inference import require_graph, typed
 from mspy.passes.simplify import simplify
 from mspy.porting.atc import target_of
 from mspy.porting.decoders.job import DecoderJob, require_fitting_options
+from mspy.porting.decoders.texts import TextOptions
 from mspy.porting.preparing import folder as files
 from mspy.porting.preparing.comparing import difference, padding_effect
-from mspy.porting.preparing.report import Preparation, Repair
+from mspy.porting.preparing.report import Preparation
 from mspy.porting.preparing.shaping import completed, shaped, with_bound_inputs
 from mspy.porting.preparing.tail import cut_at, open_ended
-from mspy.porting.preparing.trials import Workbench, preparation, renamed
+from mspy.porting.preparing.trials import Workbench, renamed
+from mspy.porting.quantising.job import Int8Job, require_quantisable
 from mspy.porting.rescaling.input_ranges import parse_input_range
-from mspy.porting.rescaling.proof import proven_nodes
 from mspy.support.errors import UnsupportedError, UsageError
 from mspy.support.files import StrPath
 
@@ -49,6 +49,7 @@ def prepare(
     soc_version: str = DEFAULT_SOC,
     *,
     max_profiles: int = PROFILES,
+    int8: str | None = None,
     cache_length: int | None = None,
     text: StrPath | Sequence[StrPath] | None = None,
     tokenizer: StrPath | None = None,
@@ -66,25 +67,42 @@ def prepare(
 ) -> Preparation:
     """Write a folder with a model that ATC takes and that does its task on the chip, if it can.
 
-    The samples and ATC's options are given as to `check`. docs/prepare.md has the rest, and
-    docs/decoders.md has `cache_length`, `text` and `tokenizer`.
+    The samples and ATC's options are given as to `check`. docs/prepare.md has the rest,
+    docs/int8.md has `int8`, and docs/decoders.md has `cache_length`, `text` and `tokenizer`.
     """
     files.require_outside(output, graph, reference)
-    others: dict[str, object] = {
-        "bind": bind,
-        "feedback": feedback,
-        "metric": metric,
-        "reference": reference is not None,
-    }
-    others |= {"max_profiles": max_profiles != PROFILES, "input_range": input_range}
-    require_fitting_options(cache_length, text, tokenizer, **others)
-    model = load(graph) if isinstance(graph, str | os.PathLike) else graph
-    options = with_aipp(AtcOptions.of(soc_version, **atc), mean, std, pixel_format)
-    marks = Marks(min_cosine, max_distance)
-    if cache_length is not None:
-        return DecoderJob(model, options, cache_length, inputs, text, tokenizer, marks).run(output)
-    job = Job(model, options, inputs, bind, feedback, metric, reference, marks)
-    return job.run(output, max_profiles, input_range)
+    return job_for(
+        load(graph) if isinstance(graph, str | os.PathLike) else graph,
+        with_aipp(AtcOptions.of(soc_version, **atc), mean, std, pixel_format),
+        inputs,
+        Marks(min_cosine, max_distance),
+        TextOptions(cache_length, text, tokenizer),
+        max_profiles=max_profiles,
+        int8=int8,
+        bind=bind,
+        feedback=feedback,
+        metric=metric,
+        reference=reference,
+        input_range=input_range,
+    ).run(output)
+
+
+def job_for(
+    graph: Graph,
+    options: AtcOptions,
+    inputs: Samples | None,
+    marks: Marks,
+    texts: TextOptions,
+    **wishes: Any,
+) -> "Job | DecoderJob":
+    """`wishes` are the keywords of a `Job`. A decoder with a cache takes none of them."""
+    cache_length, text, tokenizer = texts
+    made = {name: wish not in (None, {}) for name, wish in wishes.items()}
+    made["max_profiles"] = wishes["max_profiles"] != PROFILES
+    require_fitting_options(cache_length, text, tokenizer, **made)
+    if cache_length is None:
+        return Job(graph, options, inputs, marks, **wishes)
+    return DecoderJob(graph, options, cache_length, inputs, text, tokenizer, marks)
 
 
 def with_aipp(
@@ -119,26 +137,36 @@ class Job:
         self,
         graph: Graph,
         options: AtcOptions,
-        inputs: Samples | None = None,
-        bind: Mapping[str, Any] | None = None,
-        feedback: Mapping[str, str] | None = None,
-        metric: Metrics | None = None,
-        reference: Graph | StrPath | None = None,
-        marks: Marks | None = None,
+        inputs: Samples | None,
+        marks: Marks,
+        *,
+        max_profiles: int,
+        int8: str | None,
+        bind: Mapping[str, Any] | None,
+        feedback: Mapping[str, str] | None,
+        metric: Metrics | None,
+        reference: Graph | StrPath | None,
+        input_range: str | Mapping[str, tuple[float, float]] | None,
     ) -> None:
         require_graph(graph)
+        if not isinstance(max_profiles, int) or not 1 <= max_profiles <= MAX_PROFILES:
+            hint = f"give 1 to {MAX_PROFILES}"
+            raise UsageError(f"there cannot be {max_profiles!r} profiles", hint=hint)
+        self._max_profiles, self._int8 = max_profiles, int8
         self._chip, self._seeded = target_of(options.verified()).chip, inputs is None
         self._size = _size(graph)
         graph = typed(frozen_defaults(with_out_nodes(named_as_atc(graph), options.out_nodes)))
         self._changes = [Change("out_nodes", (), "--out_nodes: cut there")] * bool(
             options.out_nodes
         )
-        self._marks, self._metric = marks or Marks(), metric
+        self._marks, self._metric = marks, metric
         Judge(graph.output_names, metric, self._marks)  # Refuses a wrong metric before any work.
         other = load(reference) if isinstance(reference, str | os.PathLike) else reference
         self._judging = {"feedback": feedback, "metric": metric, "reference": other, "marks": marks}
         feeder = Feeder(graph, options, bind, feedback)
         self.samples = seeded_samples(feeder) if inputs is None else feeder.samples(inputs)
+        if int8 is not None:
+            require_quantisable(int8, target_of(options), 0 if self._seeded else len(self.samples))
         self._plain = completed(feeder, self.samples)
         # Without the shapes, since a sample is not yet padded to any profile.
         loose = Feeder(feeder.graph, options._replace(shapes=Shapes()), bind, feedback)
@@ -146,24 +174,17 @@ class Job:
         self._changes += changes
         left = tuple(entry for entry in feeder.shapes.inputs if entry[0] not in feeder.bound)
         self._options = options._replace(out_nodes=(), shapes=feeder.shapes._replace(inputs=left))
+        self._ranges = parse_input_range(input_range, self._given)
 
-    def run(
-        self,
-        output: StrPath,
-        max_profiles: int = PROFILES,
-        input_range: str | Mapping[str, tuple[float, float]] | None = None,
-    ) -> Preparation:
-        if not isinstance(max_profiles, int) or not 1 <= max_profiles <= MAX_PROFILES:
-            hint = f"give 1 to {MAX_PROFILES}"
-            raise UsageError(f"there cannot be {max_profiles!r} profiles", hint=hint)
+    def run(self, output: StrPath) -> Preparation:
         files.PREPARED.require_writable(output)
-        given, ranges = self._given, parse_input_range(input_range, self._given)
+        given, ranges = self._given, self._ranges
         feeder = Feeder(given, self._options._replace(shapes=Shapes()))
         # Ranges take data-dependent shapes as they are. Profiles need them cut off.
         stays_open = self._chip.takes_open_shapes and not self._options.shapes.profiles
         is_open = bool(open_ended(given, feeder.feed(self._plain[0], {}, {}).inputs))
         shapes, plain, samples, changes = shaped(
-            given, self._plain, self._options, max_profiles, not (is_open and stays_open)
+            given, self._plain, self._options, self._max_profiles, not (is_open and stays_open)
         )
         options = self._options._replace(
             shapes=shapes, precision_mode=target_of(self._options).mode
@@ -173,24 +194,27 @@ class Job:
         options = options._replace(keep_dtype=renamed(options.keep_dtype, given, parts.model))
         with files.PREPARED.writing(output) as folder:
             bench = Workbench(folder, given, parts.tail, samples, self._seeded, self._judging)
-            trial, repairs = bench.tried(parts.model, options), list[Repair]()
-            if trial.fails:
-                trial, repairs = bench.repaired(trial, ranges)
+            trial, repairs = bench.settled(parts.model, options, ranges)
             whole, apart, padding = bench.whole(trial.graph), None, None
             with contextlib.suppress(UnsupportedError):  # The check lists what cannot be run.
                 apart = difference(whole, feeder, evenly_spaced(samples, _MOST_COMPARED))
                 pairs = [] if samples is plain else list(zip(plain, samples, strict=True))
                 padding = padding_effect(feeder, pairs, self._metric, self._marks)
-            report = dataclasses.replace(
-                preparation(trial, apart),
-                changes=(*self._changes, *changes, *parts.changes, *trial.changes),
+            int8 = None
+            if self._int8 is not None and not trial.report.unsupported:
+                bench.held_to(given)
+                trial, int8 = Int8Job(bench, trial, samples).run(self._int8)
+            return bench.finish(
+                output,
+                trial,
+                apart,
+                ranges,
+                (*self._changes, *changes, *parts.changes),
                 padding=padding,
                 repairs=tuple(repairs),
                 tail=files.TAIL if parts.tail else None,
-                proven=proven_nodes(bench.file_of(trial.graph), ranges, self._chip),
+                int8=int8,
             )
-            files.finish(folder, output, trial.options, report)
-        return report
 
     def _parts(self, options: AtcOptions, feeder: Feeder, cut_on: Sample | None) -> _Parts:
         """The model in ATC's dialect, and the tail that is cut off where this sample shows."""

@@ -8,8 +8,8 @@ import numpy as np
 from mspy.cann.changes import Change
 from mspy.cann.fused_integers import as_pairs, is_fused
 from mspy.cann.onnx_form import onnx_name
-from mspy.ir import Array, Graph, Node, Value, run_node
-from mspy.ir.dtypes import FLOAT32, INT8, INT32, INTEGERS, UINT8
+from mspy.ir import Array, Graph, Node, Operator, Value, run_node
+from mspy.ir.dtypes import FLOAT16, FLOAT32, INT8, INT32, INTEGERS, UINT8
 from mspy.passes.folding import nested_graphs
 from mspy.passes.inference import infer
 from mspy.passes.legalise import decomposed, legalise
@@ -20,7 +20,7 @@ from mspy.primitives.math.arithmetic import Add, ClipByValue, Mul
 from mspy.primitives.math.cast import Cast
 from mspy.primitives.math.products import Gemm, MatMul
 from mspy.primitives.nn import ascend_int8 as int8
-from mspy.primitives.nn.convolution import Conv
+from mspy.primitives.nn.convolution import Conv, Convolution
 from mspy.primitives.nn.quantization import (
     ConvInteger,
     DequantizeLinear,
@@ -34,7 +34,8 @@ from mspy.primitives.nn.quantization import (
 _MOVES: Final = (
     "Flatten", "Gather", "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze",
 )  # fmt: skip
-_LEAST_SCALE: Final = 2.0**-14  # It and its inverse are normal float16 numbers.
+LEAST_SCALE: Final = 2.0**-14  # It and its inverse are normal float16 numbers.
+_MOST_BIAS: Final = 2**30  # The rest of int32 is for the sum.
 _SHIFTS: Final = {INT8: 0, UINT8: 128}
 
 
@@ -109,7 +110,8 @@ class _Log:
             why = "the cube has no int8 kernel of this form"
         else:
             self.note("int8", "ATC takes AscendQuant and AscendDequant: kept the scales", node)
-            return _on_the_cube(node, grid, *stored, biases)
+            scales = stored[1] * FLOAT32.type(grid.scale)
+            return on_the_cube(node.name, op, grid.quantised(node), stored[0], scales, biases)
         self.note("int8_to_float", f"{why}: computed in floats", node)
         return None
 
@@ -164,32 +166,49 @@ class _Log:
         return None
 
 
-def _on_the_cube(
-    node: Node, grid: _Grid, weight: Array, scales: Array, bias: Array | None
+def on_the_cube(
+    name: str, op: Operator, x: Value, weight: Array, scales: Array, bias: Array | None
 ) -> Value:
-    """AMCT gives only convolutions a scale for each channel. A product's come in a Mul."""
-    builder, op, scales = current_builder(), node.op, scales * FLOAT32.type(grid.scale)
-    is_conv, ratios, whole = isinstance(op, Conv), None, None
-    if not is_conv and scales.size > 1:
+    """The product of an AscendQuant's result. `scales` turn its sums into floats.
+
+    AMCT gives only convolutions a scale for each channel. A product's come in a Mul.
+    """
+    assert x.producer is not None and x.producer.inputs[0] is not None
+    builder, dtype, ratios, whole = current_builder(), x.producer.inputs[0].dtype, None, None
+    if not isinstance(op, Convolution) and scales.size > 1:
         # The scale of a channel of zeros is arbitrary, and must not set the others' range.
         live = weight.any(axis=1 if getattr(op, "transB", False) else 0)
         scales = np.where(live, scales, scales.min())
         ratios, scales = scales / scales.max(), scales.max(keepdims=True)
-    elif bias is not None and (np.abs(steps := np.rint(bias / scales.astype(float))) < 2**30).all():
-        whole, bias = steps.astype(INT32), None
+    elif bias is not None and not isinstance(op, MatMul):
+        if isinstance(op, Conv):
+            weight, scales = _with_room_for(bias, weight, scales)
+        if (np.abs(steps := np.rint(bias / scales.astype(float))) <= _MOST_BIAS).all():
+            whole, bias = steps.astype(INT32), None
 
     def named(suffix: str, each: Op, *inputs: Value | Array | None) -> Value:
-        builder.name = node.name + suffix
+        builder.name = name + suffix
         return each(*inputs)
 
-    product = int8.IN_BYTES[type(op)](offset=grid.offset, **op.settings)
-    y = named("", product, grid.quantised(node), weight, whole)
-    dequantiser = int8.AscendDequant(axis=-1 if isinstance(op, MatMul) else 1)
+    product = int8.IN_BYTES[type(op)](offset=int(x.producer.op.attributes["offset"]), **op.settings)
+    y = named("", product, x, weight, whole)
+    axis = -1 if isinstance(op, MatMul) else 1
+    dequantiser = int8.AscendDequant(axis=axis, dtype=int(dtype == FLOAT16))
     y = named(".dequant", dequantiser, y, int8.packed_scales(scales))
-    y = y if ratios is None else named(".scales", Mul(), y, ratios)
+    y = y if ratios is None else named(".scales", Mul(), y, ratios.astype(dtype))
     if bias is not None:
-        y = named(".bias", Add(), y, bias.reshape(-1, *[1] * (weight.ndim - 2)))
+        y = named(".bias", Add(), y, bias.astype(dtype).reshape(-1, *[1] * (weight.ndim - 2)))
     return y
+
+
+def _with_room_for(bias: Array, weight: Array, scales: Array) -> tuple[Array, Array]:
+    """A filter that its bias dwarfs gets coarser steps, under which int32 holds that bias."""
+    excess = np.abs(bias / scales.astype(float)) / _MOST_BIAS
+    if excess.max() <= 1 or not np.isfinite(excess).all():
+        return weight, scales
+    factors = 2 ** np.ceil(np.log2(np.maximum(excess, 1)))
+    coarser = np.rint(weight / factors.reshape(-1, *[1] * (weight.ndim - 1)))
+    return coarser.astype(INT8), (scales * factors).astype(FLOAT32)
 
 
 def _before_its_move(node: Node) -> Value | None:
@@ -261,9 +280,7 @@ def _grid(dequantiser: Node | None) -> _Grid | None:
     if (pair := _pair(dequantiser)) is None:
         return None
     x, scale, zero = pair
-    fits = (
-        x.dtype == FLOAT32 and zero.dtype in _SHIFTS and _LEAST_SCALE <= scale <= 1 / _LEAST_SCALE
-    )
+    fits = x.dtype == FLOAT32 and zero.dtype in _SHIFTS and LEAST_SCALE <= scale <= 1 / LEAST_SCALE
     return _Grid(x, scale, int(zero) - _SHIFTS[zero.dtype]) if fits else None
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 
 from mspy.checking.report import Report, worst_sample_first
-from mspy.checking.reports import drawing, grouping, wording
+from mspy.checking.reports import drawing, grouping, plotting, wording
 from mspy.support.text import byte_size, printable
 
 
@@ -22,6 +22,7 @@ def render(report: Report, title: str, command: str | None) -> str:
         "printable": printable,
     }
     environment.globals |= {"drawing": drawing, "grouping": grouping, "wording": wording}
+    environment.globals["plotting"] = plotting
     page = environment.from_string((assets / "page.html").read_text("utf-8"))
     return page.render(
         report=report,

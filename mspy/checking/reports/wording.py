@@ -95,10 +95,10 @@ def headroom(report: Report) -> str:
 
 
 def cost(report: Report, microseconds: float | None) -> str:
-    """An estimated time, and how it compares with that of the model as given."""
+    """A forecast time, and how it compares with that of the model as given."""
     if microseconds is None or not math.isfinite(microseconds):
         return "-"
-    before = report.summary and report.summary.estimated_us
+    before = report.summary and report.summary.forecast_us
     return duration(microseconds) + (f" ({microseconds / before - 1:+.1%})" if before else "")
 
 
@@ -108,7 +108,7 @@ def mode_rows(report: Report) -> list[tuple[str, str, str, str, bool]]:
         (
             m.options.removeprefix(f"--soc_version {report.target.chip.name} "),
             figure(m.relative_distance),
-            cost(report, m.estimated_us),
+            cost(report, m.forecast_us),
             f"{m.aicpu:,}",
             m.passed,
         )

@@ -10,6 +10,7 @@ from mspy.checking.report import Report, Section
 from mspy.checking.reports.wording import figure
 from mspy.porting.preparing.comparing import Difference, Padding
 from mspy.porting.preparing.profiles import Case
+from mspy.porting.quantising.report import Quantisation
 from mspy.support.text import counted, duration
 
 HOW_TO_PAD = "add zeros at the end of each axis, up to the smallest profile that holds the input"
@@ -21,7 +22,7 @@ class Repair(NamedTuple):
     name: str
     passed: bool
     relative_distance: float  # At the worst output.
-    estimated_us: float | None
+    forecast_us: float | None
     chosen: bool = False
 
 
@@ -39,6 +40,7 @@ class Preparation(Report):
     proven: Mapping[str, bool] = field(default_factory=dict)
     cache_length: int | None = None
     next_token: dict[str, float] | None = None  # A decoder's figures, over all texts.
+    int8: Quantisation | None = None
 
     @property
     def keep_dtype(self) -> list[str]:
@@ -47,6 +49,11 @@ class Preparation(Report):
     @property
     def precision_mode(self) -> str:
         return self.target.mode
+
+    @property
+    def int8_share(self) -> float | None:
+        """Of the multiply-adds by weights, if `prepare` has quantised."""
+        return self.int8.share if self.int8 else None
 
     def to_json(self) -> dict[str, Any]:
         data = super().to_json()
@@ -61,6 +68,8 @@ class Preparation(Report):
             "tail": self.tail,
             "cache_length": self.cache_length,
             "next_token": self.next_token,
+            "int8_share": self.int8_share,
+            "int8": self.int8 and self.int8.to_json(),
         }
 
     @property
@@ -77,8 +86,9 @@ class Preparation(Report):
             shapes = [(case_text(each),) for each in self.profiles]
             yield Section(counted(len(shapes), "profile"), (), shapes, self._padding)
         if self.repairs:
-            header = "tried", "distance", "time on the chip", ""
+            header = "tried", "distance", "likely time on the chip", ""
             yield Section("repairs", header, list(map(_repair_row, self.repairs)))
+        yield from self.int8.sections if self.int8 else ()
         if self.proven:
             count = sum(self.proven.values())
             title = f"{count:,} of {counted(len(self.proven), 'node')} with floats are proven"
@@ -93,7 +103,8 @@ class Preparation(Report):
         if self.difference is None or not self.difference.equal:
             return ()
         distance = figure(self.difference.distance)
-        return (f"in float32 the written model is within {distance} of the given one",)
+        model = "the model, before it was quantised, is" if self.int8 else "the written model is"
+        return (f"in float32 {model} within {distance} of the given one",)
 
     @property
     def _padding(self) -> tuple[str, ...]:
@@ -109,6 +120,6 @@ class Preparation(Report):
 
 
 def _repair_row(repair: Repair) -> tuple[str, ...]:
-    time = "" if repair.estimated_us is None else duration(repair.estimated_us)
+    time = "" if repair.forecast_us is None else duration(repair.forecast_us)
     status = ("passes" if repair.passed else "fails") + ", chosen" * repair.chosen
     return repair.name, figure(repair.relative_distance), time, status

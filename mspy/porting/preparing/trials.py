@@ -19,11 +19,13 @@ from mspy.device import chip_named
 from mspy.ir import Array, Graph
 from mspy.porting.concluding import check_with
 from mspy.porting.preparing.comparing import Difference
-from mspy.porting.preparing.folder import MODEL, TAIL, command_line, written
+from mspy.porting.preparing.folder import MODEL, TAIL, command_line, finish, written
 from mspy.porting.preparing.report import Preparation, Repair
 from mspy.porting.preparing.tail import joined
 from mspy.porting.rescaling import rescale
 from mspy.porting.rescaling.input_ranges import InputRanges
+from mspy.porting.rescaling.proof import proven_nodes
+from mspy.support.files import StrPath
 from mspy.support.folders import OpenFolder
 from mspy.support.text import counted
 
@@ -59,10 +61,15 @@ class Workbench:
     ) -> None:
         """`judging` holds the keywords of a check that say how the samples are run and judged."""
         self._folder, self._given, self._samples = folder, given, samples
-        self._seeded, self._judging = seeded, judging
+        self._seeded, self.judging = seeded, judging
         self._tail = None if tail is None else written(folder, TAIL, tail)
         self._on_host = () if tail is None else tuple(n.name for n in all_nodes(self._tail or tail))
         self._written: tuple[Graph, Graph] | None = None  # A graph, and its file as read.
+
+    def held_to(self, reference: Graph) -> None:
+        """Judge by this model from now on, unless the user has named one."""
+        own = self.judging["reference"]
+        self.judging = {**self.judging, "reference": reference if own is None else own}
 
     def file_of(self, graph: Graph) -> Graph:
         if self._written is None or self._written[0] is not graph:
@@ -71,17 +78,51 @@ class Workbench:
 
     def whole(self, graph: Graph) -> Graph:
         """The written model, with the host's tail behind it."""
-        model = self.file_of(graph)
-        return joined(model, self._tail, self._given.output_names) if self._tail else model
+        return self.joined(self.file_of(graph))
+
+    def joined(self, graph: Graph) -> Graph:
+        return joined(graph, self._tail, self._given.output_names) if self._tail else graph
+
+    def as_run(self, options: AtcOptions) -> AtcOptions:
+        """For the joined model. The host computes in the model's dtypes, and takes any shape."""
+        if self._tail is None:
+            return options
+        return options._replace(keep_dtype=options.keep_dtype + self._on_host, shapes=Shapes())
+
+    def settled(
+        self, graph: Graph, options: AtcOptions, input_range: InputRanges
+    ) -> tuple[Trial, list[Repair]]:
+        """The model as it is, or else repaired."""
+        trial = self.tried(graph, options)
+        return self.repaired(trial, input_range) if trial.fails else (trial, [])
+
+    def finish(
+        self,
+        output: StrPath,
+        trial: Trial,
+        apart: Difference | None,
+        input_range: InputRanges,
+        changes: Sequence[Change],
+        **fields: Any,
+    ) -> Preparation:
+        """Leave this trial in the folder. `changes` are those before it."""
+        model, chip = self.file_of(trial.graph), trial.report.target.chip
+        report = dataclasses.replace(
+            preparation(trial, apart),
+            changes=(*changes, *trial.changes),
+            proven=proven_nodes(model, input_range, chip),
+            **fields,
+        )
+        finish(self._folder, output, trial.options, report)
+        return report
 
     def tried(self, graph: Graph, options: AtcOptions, fix: bool = False) -> Trial:
         samples = None if self._seeded else self._samples
         if self._tail is None:
-            report = check_with(self.file_of(graph), samples, options, fix=fix, **self._judging)
+            report = check_with(self.file_of(graph), samples, options, fix=fix, **self.judging)
             return Trial(graph, options, report)
-        # The host computes in the model's dtypes, and takes any shape.
-        both = options._replace(keep_dtype=options.keep_dtype + self._on_host, shapes=Shapes())
-        report = check_with(self.whole(graph), self._samples, both, fix=fix, **self._judging)
+        both = self.as_run(options)
+        report = check_with(self.whole(graph), self._samples, both, fix=fix, **self.judging)
         return Trial(graph, options, self._of_the_device(report, graph, options))
 
     def _of_the_device(self, report: Report, graph: Graph, options: AtcOptions) -> Report:
@@ -118,14 +159,14 @@ class Workbench:
             options, change = None, None
             if fix.passed:
                 kept = counted(len(fix.keep_dtype), "node")
-                rows.append(Repair(f"{kept} kept", True, _worst(fix.outputs), fix.estimated_us))
+                rows.append(Repair(f"{kept} kept", True, _worst(fix.outputs), fix.forecast_us))
                 options, chosen = best.options._replace(keep_dtype=fix.keep_dtype), len(rows) - 1
                 change = Change("keep_dtype", fix.keep_dtype, f"they lack digits; {fix.basis}")
-            for mode in sorted(fix.modes, key=lambda mode: mode.estimated_us):
-                _, chip, _, name = mode.options.split()
+            for mode in fix.modes:
+                chip, name = mode.soc_version, mode.precision_mode
                 here = chip == best.options.soc_version
                 label = name if here else f"{name} on {chip}"
-                rows.append(Repair(label, mode.passed, mode.relative_distance, mode.estimated_us))
+                rows.append(Repair(label, mode.passed, mode.relative_distance, mode.forecast_us))
                 if options is None and mode.passed and here:
                     chosen = len(rows) - 1
                     options = best.options._replace(precision_mode=name, modify_mixlist=None)
@@ -137,7 +178,7 @@ class Workbench:
 
     def _rescaled(self, trial: Trial, input_range: InputRanges) -> Trial | None:
         options, samples = trial.options, self._samples
-        if not self._judging["feedback"]:
+        if not self.judging["feedback"]:
             worst = trial.report.worst_sample
             spread = evenly_spaced(samples, _MOST_RANGED)
             samples = [x for x in samples if x in spread or (worst and x.name == worst.file)]
@@ -154,8 +195,12 @@ class Workbench:
         return self.tried(graph, options)._replace(changes=tuple(changes))
 
     def _inputs(self, options: AtcOptions, samples: Sequence[Sample]) -> Iterator[list[Array]]:
+        """Those that the rescaling goes by."""
+        return self.feeds(options, samples)
+
+    def feeds(self, options: AtcOptions, samples: Sequence[Sample]) -> Iterator[list[Array]]:
         """In a stream, each step has the state that the exact run has reached."""
-        feedback = self._judging["feedback"]
+        feedback = self.judging["feedback"]
         feeder = Feeder(self._given, options._replace(shapes=Shapes()), feedback=feedback)
         subject, state = Subject(self._given) if feedback else None, dict[str, Any]()
         for sample in samples:
@@ -196,7 +241,7 @@ def preparation(trial: Trial, apart: Difference | None) -> Preparation:
 
 
 def repair_of(name: str, report: Report) -> Repair:
-    time = report.summary.estimated_us if report.summary else None
+    time = report.summary.forecast_us if report.summary else None
     return Repair(name, bool(report.accurate), _worst(report.outputs), time)
 
 
