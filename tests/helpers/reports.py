@@ -87,7 +87,9 @@ def failing(name="norm"):
             (Output(name, 1.0, 1e-3, 0, True, "top1"), *outputs),
             12.0,
             tuple(names[:40]),
-            tuple(Mode("Ascend310P3", each, each == "ah", 0.25, 30.0, 1) for each in WORDS[:8]),
+            tuple(
+                Mode("Ascend310P3", each, each == "ah", 0.25, 9.0, 1, 30.0) for each in WORDS[:8]
+            ),
             "found on 50 samples, and holds on 50 others",
         ),
     )

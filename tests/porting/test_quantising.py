@@ -231,10 +231,12 @@ def test_in_a_branch_and_before_a_tail(ready):
                    else_branch = e () => (float[8,8] b) { [never] b = MatMul(x, u) }>
         i = NonZero(x)  j = Transpose(i)  y = GatherND(h, j)"""
     model = model_of(body, (8, 8), zero=f32(0), w=drawn(8, 8), u=drawn(8, 8, seed=1))
-    report = mspy.prepare(read(model), ready, samples(8, 8), "Ascend310B4", int8="all")
+    given = samples(8, 8)
+    given[2]["x"] = -np.abs(given[2]["x"])  # It is held out, and alone takes the other branch.
+    report = mspy.prepare(read(model), ready, given, "Ascend310B4", int8="all")
     assert report.accurate and report.tail and report.int8_share == 1
     (((name,), why),) = changed(report, "int8_left")
-    assert name.endswith("/never") and why.startswith("no sample reaches it")
+    assert name.endswith("/never") and why.startswith("calibration never reaches it")
 
 
 def test_a_float16_model(ready):

@@ -50,11 +50,11 @@ def absorbers(x: Value, axis: int, channels: int, readers: Collection[Node]) -> 
     """The edits that scale each channel of `x`, if nothing but these readers would notice."""
     if x.is_output or not set(x.users) <= set(readers):
         return None
-    edits = _Walk(channels).before(x, axis, True, _MOST_STEPS)
+    edits = _Upstream(channels).before(x, axis, True, _MOST_STEPS)
     return Absorbers(tuple(edits)) if edits else None
 
 
-class _Walk:
+class _Upstream:
     def __init__(self, channels: int) -> None:
         self._channels = channels
 

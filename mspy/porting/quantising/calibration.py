@@ -20,9 +20,9 @@ from mspy.porting.quantising.products import (
     multiply_adds,
 )
 from mspy.porting.quantising.ranges import Candidate, candidates
-from mspy.porting.quantising.rounding import Rounded, rounded
-from mspy.porting.quantising.statistics import Channels, Rows
-from mspy.porting.quantising.writing import Plan
+from mspy.porting.quantising.rounding import ByteWeight, rounded
+from mspy.porting.quantising.statistics import Channels, RowDraw
+from mspy.porting.quantising.writing import LayerPlan
 from mspy.support.progress import track
 
 Feeds: TypeAlias = Callable[[], Iterable[list[Array]]]  # Called once for each run over them.
@@ -47,18 +47,18 @@ class Calibration:
             else:
                 self.layers.append(layer)
 
-    def drafts(self, layer: Layer) -> list[Plan]:
+    def drafts(self, layer: Layer) -> list[LayerPlan]:
         """With blank weights. The best comes first, and the last is the simplest."""
         found = candidates(layer, channels := self._channels[layer.name])
         readers = [self._nodes[name] for name in layer.names]
         x = readers[0].inputs[0]
         assert x is not None
         edits = absorbers(x, layer.axis, len(channels.mean), readers)
-        blank = tuple(map(Rounded.blank, layer.products))
+        blank = tuple(map(ByteWeight.blank, layer.products))
 
-        def draft(candidate: Candidate) -> Plan:
+        def draft(candidate: Candidate) -> LayerPlan:
             quantiser = candidate.quantiser
-            return Plan(layer, quantiser, None if quantiser.factors is None else edits, blank)
+            return LayerPlan(layer, quantiser, None if quantiser.factors is None else edits, blank)
 
         def price(candidate: Candidate) -> float:
             plan = draft(candidate)
@@ -69,9 +69,9 @@ class Calibration:
             map(draft, ranked[: 1 + next(k for k, x in enumerate(ranked) if x is found.plain)])
         )
 
-    def finished(self, drafts: Sequence[Plan]) -> list[Plan]:
+    def finished(self, drafts: Sequence[LayerPlan]) -> list[LayerPlan]:
         drawn = {
-            x.layer.name: Rows(x.layer, x.quantiser, self._visits[x.layer.name]) for x in drafts
+            x.layer.name: RowDraw(x.layer, x.quantiser, self._visits[x.layer.name]) for x in drafts
         }
 
         def note(node: Node, arguments: list[Any], results: Results) -> None:
@@ -111,7 +111,7 @@ class Calibration:
 
     def _obstacle(self, layer: Layer) -> str:
         if not self._visits[layer.name]:
-            return "no sample reaches it"
+            return "calibration never reaches it"
         channels = self._channels[layer.name]
         held = (np.abs([channels.highs, channels.lows]) <= FLOAT16_MAX).all()
         if not held or not self._unheld.isdisjoint(layer.names):

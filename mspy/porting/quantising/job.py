@@ -21,7 +21,7 @@ from mspy.porting.quantising.calibration import Calibration
 from mspy.porting.quantising.pricing import Forecaster
 from mspy.porting.quantising.report import LayerReport, Quantisation, TradeOff
 from mspy.porting.quantising.sensitivity import sensitivities
-from mspy.porting.quantising.writing import Plan, with_plans
+from mspy.porting.quantising.writing import LayerPlan, with_plans
 from mspy.primitives.nn.ascend_int8 import AscendProduct
 from mspy.support.errors import UsageError
 from mspy.support.text import counted
@@ -108,7 +108,7 @@ class Int8Job:
         among, feeds = set(wanted), self._bench.feeds(self._floats.options, steps)
         return (inputs for step, inputs in zip(steps, feeds, strict=True) if step in among)
 
-    def _sensitivities(self, plans: Sequence[Plan], samples: int) -> dict[str, float]:
+    def _sensitivities(self, plans: Sequence[LayerPlan], samples: int) -> dict[str, float]:
         ignored = [y.name for y in self._floats.report.outputs if y.metric == "ignore"]
         feeds = self._feeds(evenly_spaced(self._held_out, samples)) if plans else ()
         return sensitivities(self._calibration.subject, plans, feeds, ignored)
@@ -221,5 +221,5 @@ class Int8Job:
         )
 
 
-def _names(plans: Sequence[Plan]) -> tuple[str, ...]:
+def _names(plans: Sequence[LayerPlan]) -> tuple[str, ...]:
     return tuple(name for plan in plans for name in plan.layer.names)

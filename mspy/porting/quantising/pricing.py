@@ -6,7 +6,7 @@ from typing import Final
 from mspy.ascend import Compiler, Target
 from mspy.checking.subject import Subject
 from mspy.ir import Array, Graph
-from mspy.porting.quantising.writing import Plan, with_plans
+from mspy.porting.quantising.writing import LayerPlan, with_plans
 from mspy.support.progress import track
 
 _LEAST_SAVING_US: Final = 0.1
@@ -17,11 +17,11 @@ class Forecaster:
         """The forecasts are for a run on these inputs."""
         self._graph, self._inputs, self._target = graph, inputs, target
 
-    def microseconds(self, plans: Iterable[Plan]) -> float:
+    def microseconds(self, plans: Iterable[LayerPlan]) -> float:
         flat = Subject(with_plans(self._graph, list(plans))).along(self._inputs, {}).graph
         return Compiler(flat).summary(self._target).forecast_us or 0.0
 
-    def paying(self, drafts: Sequence[Sequence[Plan]]) -> list[tuple[Plan, float]]:
+    def paying(self, drafts: Sequence[Sequence[LayerPlan]]) -> list[tuple[LayerPlan, float]]:
         """Of each layer's drafts the first that saves time, if any does, and how much.
 
         A quantiser is cheaper behind an int8 product, so each is priced among all the others.

@@ -20,7 +20,7 @@ from mspy.primitives.nn.windows import patches
 _KERNELS = {Conv: "Conv2D", ConvTranspose: "Conv2DTransposeD", Gemm: "MatMulV2", MatMul: "MatMulV2"}
 
 
-class Product:
+class WeightProduct:
     """Axes are counted from the end, as constants broadcast."""
 
     def __init__(self, node: Node) -> None:
@@ -85,7 +85,7 @@ class Product:
 class Layer(NamedTuple):
     """The products that read one tensor. They share a quantiser, and go into int8 together."""
 
-    products: tuple[Product, ...]
+    products: tuple[WeightProduct, ...]
 
     @property
     def name(self) -> str:
@@ -102,14 +102,14 @@ class Layer(NamedTuple):
 
 def layers_in(graph: Graph, target: Target) -> tuple[list[Layer], dict[str, str]]:
     """And for each float product by weights that is in none of them, the reason."""
-    readers, left = dict[object, list[Product]](), dict[str, str]()
+    readers, left = dict[object, list[WeightProduct]](), dict[str, str]()
     for node in all_nodes(graph):
         if not is_product_by_weights(node) or type(node.op) in IN_BYTES.values():
             continue
         if why := next(_obstacles(node, target), None):
             left[node.name] = why
         else:
-            product = Product(node)
+            product = WeightProduct(node)
             readers.setdefault((node.inputs[0], product.input_axis), []).append(product)
     return [Layer(tuple(products)) for products in readers.values()], left
 

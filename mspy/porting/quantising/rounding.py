@@ -10,7 +10,7 @@ import numpy as np
 from mspy import loops
 from mspy.ir import Array
 from mspy.ir.dtypes import FLOAT32, INT8
-from mspy.porting.quantising.products import Product
+from mspy.porting.quantising.products import WeightProduct
 from mspy.porting.quantising.quantiser import Quantiser
 
 _BLOCK: Final = 600  # Elements of a row, at most, whose covariance is used.
@@ -20,7 +20,7 @@ _MOST_SUM: Final = 2.0**29  # For the products, and for the bias. Together they 
 _FAINTEST: Final = 2.0**-12  # A filter's scale, over the largest. The ratio may be a float16.
 
 
-class Rounded(NamedTuple):
+class ByteWeight(NamedTuple):
     """sum((level - offset) * weight) * scales + bias stands for the product."""
 
     weight: Array
@@ -28,13 +28,13 @@ class Rounded(NamedTuple):
     bias: Array
 
     @staticmethod
-    def blank(product: Product) -> "Rounded":
+    def blank(product: WeightProduct) -> "ByteWeight":
         """Of the right form, which is all that a forecast needs."""
         ones = np.ones(product.filters, FLOAT32)
-        return Rounded(product.as_weight(np.ones(product.matrix().shape, INT8)), ones, ones)
+        return ByteWeight(product.as_weight(np.ones(product.matrix().shape, INT8)), ones, ones)
 
 
-def rounded(product: Product, quantiser: Quantiser, rows: Array, lost: Array) -> Rounded:
+def rounded(product: WeightProduct, quantiser: Quantiser, rows: Array, lost: Array) -> ByteWeight:
     """`rows` are in levels. `lost` is what each channel has, on average, beyond its levels."""
     matrix = product.matrix()
     groups, columns, channels, taps = matrix.shape
@@ -61,7 +61,7 @@ def rounded(product: Product, quantiser: Quantiser, rows: Array, lost: Array) ->
     missed = loops.matmul(mean, (by_element - levels).reshape(groups, -1, columns))
     levels = loops.cast(levels.reshape(groups, -1, columns).mT, INT8).reshape(matrix.shape)
     bias = (bias + by_filter(missed) * scales).astype(FLOAT32)
-    return Rounded(product.as_weight(levels), scales, bias)
+    return ByteWeight(product.as_weight(levels), scales, bias)
 
 
 def _scales(filters: Array, bias: Array) -> Array:

@@ -14,7 +14,7 @@ from mspy.checking.unfolding import Unfolded
 from mspy.ir import Array, Value
 from mspy.ir.dtypes import FLOAT32
 from mspy.porting.quantising.quantiser import along
-from mspy.porting.quantising.writing import Plan
+from mspy.porting.quantising.writing import LayerPlan
 from mspy.support.errors import Error
 from mspy.support.limits import free_memory_bytes
 from mspy.support.progress import track
@@ -23,7 +23,10 @@ _BROKEN: Final = 1e3  # The distance of a run that stops, or is not finite.
 
 
 def sensitivities(
-    subject: Subject, plans: Sequence[Plan], feeds: Iterable[list[Array]], ignored: Collection[str]
+    subject: Subject,
+    plans: Sequence[LayerPlan],
+    feeds: Iterable[list[Array]],
+    ignored: Collection[str],
 ) -> dict[str, float]:
     """By layer, the root mean square of the worst output's relative distance, in float32."""
     judged = [k for k, name in enumerate(subject.graph.output_names) if name not in ignored]
@@ -41,7 +44,7 @@ def sensitivities(
 class _Forks:
     """One exact run, from which another forks at each layer and goes on with it in int8."""
 
-    def __init__(self, unfolded: Unfolded, plans: Sequence[Plan]) -> None:
+    def __init__(self, unfolded: Unfolded, plans: Sequence[LayerPlan]) -> None:
         self._graph, self._nodes, self._outputs = (g := unfolded.graph), g.nodes, unfolded.outputs
         self._names = [unfolded.sites[node][0].name for node in self._nodes]
         self._plans = {name: plan for plan in plans for name in plan.layer.names}
@@ -60,7 +63,7 @@ class _Forks:
                 yield plan.layer.name, self._finished(dict(arrays), k, plan)
             self._step(arrays, k, None)
 
-    def _finished(self, arrays: dict[Value, Any], start: int, plan: Plan) -> list[Any] | None:
+    def _finished(self, arrays: dict[Value, Any], start: int, plan: LayerPlan) -> list[Any] | None:
         try:
             for k in range(start, len(self._nodes)):
                 self._step(arrays, k, plan)
@@ -68,7 +71,7 @@ class _Forks:
             return None
         return [at_least(_get(arrays, y)) for y in self._outputs]
 
-    def _step(self, arrays: dict[Value, Any], k: int, plan: Plan | None) -> None:
+    def _step(self, arrays: dict[Value, Any], k: int, plan: LayerPlan | None) -> None:
         node = self._nodes[k]
         arguments: list[Any] = [x and _get(arrays, x) for x in node.inputs]
         if plan and self._plans.get(self._names[k]) is plan:
@@ -80,7 +83,7 @@ class _Forks:
             del arrays[x]
 
 
-def _in_int8(plan: Plan, name: str, x: Array) -> Results:
+def _in_int8(plan: LayerPlan, name: str, x: Array) -> Results:
     k = plan.layer.names.index(name)
     product, (weight, scales, bias) = plan.layer.products[k], plan.weights[k]
     levels = plan.quantiser.levels(x) - plan.quantiser.offset

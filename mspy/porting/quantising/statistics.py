@@ -67,7 +67,7 @@ def _greatest(known: Array, new: Array) -> Array:
     return np.sort(np.concatenate([known.reshape(-1, new.shape[1]), new]), 0)[: -_RANKS - 1 : -1]
 
 
-class Rows:
+class RowDraw:
     """A draw of each product's rows as the quantiser gives them, and what it loses on average."""
 
     def __init__(self, layer: Layer, quantiser: Quantiser, visits: int) -> None:

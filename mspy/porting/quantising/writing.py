@@ -13,21 +13,21 @@ from mspy.ir.dtypes import FLOAT32
 from mspy.passes.legalise import builder_at
 from mspy.passes.rewriting import working_copy
 from mspy.porting.quantising.absorbing import Absorbers
-from mspy.porting.quantising.products import Layer, Product
+from mspy.porting.quantising.products import Layer, WeightProduct
 from mspy.porting.quantising.quantiser import Quantiser, along
-from mspy.porting.quantising.rounding import Rounded
+from mspy.porting.quantising.rounding import ByteWeight
 from mspy.primitives.math.arithmetic import Add, Mul
 from mspy.primitives.math.products import MatMul
 from mspy.primitives.nn.ascend_int8 import AscendQuant
 
 
-class Plan(NamedTuple):
+class LayerPlan(NamedTuple):
     """A layer in int8. It does not depend on which other layers are."""
 
     layer: Layer
     quantiser: Quantiser
     absorbers: Absorbers | None
-    weights: tuple[Rounded, ...]
+    weights: tuple[ByteWeight, ...]
 
     @property
     def needs_mul(self) -> bool:
@@ -39,7 +39,7 @@ class Plan(NamedTuple):
         return self.quantiser.shifts is not None and not absorbed
 
 
-def with_plans(graph: Graph, plans: Sequence[Plan]) -> Graph:
+def with_plans(graph: Graph, plans: Sequence[LayerPlan]) -> Graph:
     if not plans:
         return graph
     graph = working_copy(graph)
@@ -58,7 +58,7 @@ def with_plans(graph: Graph, plans: Sequence[Plan]) -> Graph:
     return graph
 
 
-def _absorb(plan: Plan, nodes: dict[str, Node], weights: dict[str, Rounded]) -> None:
+def _absorb(plan: LayerPlan, nodes: dict[str, Node], weights: dict[str, ByteWeight]) -> None:
     factors, shifts = plan.quantiser.factors, plan.quantiser.shifts
     if factors is None or plan.absorbers is None:
         return
@@ -66,13 +66,13 @@ def _absorb(plan: Plan, nodes: dict[str, Node], weights: dict[str, Rounded]) -> 
         if (old := weights.get(edit.node)) is None:
             edit.apply(nodes[edit.node], factors, shifts)
         elif edit.operand == 1:
-            weights[edit.node] = Rounded(old.weight, old.scales * factors, old.bias * factors)
+            weights[edit.node] = ByteWeight(old.weight, old.scales * factors, old.bias * factors)
     first = plan.absorbers.edits[0].node
     if shifts is not None and not plan.needs_add and first in weights:
         weights[first] = weights[first]._replace(bias=weights[first].bias + shifts)
 
 
-def _quantised(plan: Plan, reader: Node) -> Value:
+def _quantised(plan: LayerPlan, reader: Node) -> Value:
     quantiser, x = plan.quantiser, reader.inputs[0]
     assert x is not None
     steps = [("factors", Mul(), quantiser.factors)] * plan.needs_mul
@@ -86,7 +86,7 @@ def _quantised(plan: Plan, reader: Node) -> Value:
         return AscendQuant(scale=quantiser.scale, offset=float(quantiser.offset))(x)
 
 
-def _replace(node: Node, product: Product, x: Value, rounded: Rounded) -> None:
+def _replace(node: Node, product: WeightProduct, x: Value, rounded: ByteWeight) -> None:
     joined = isinstance(product.op, MatMul) and _joins_next_add(node.output, rounded.bias)
     bias = None if joined else rounded.bias
     with builder_at(node):
