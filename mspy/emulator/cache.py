@@ -22,6 +22,7 @@ class CachedKernel:
         self.kernel = read_kernel(document, facts.tensors, facts.outputs)
         # By the settings, by which inputs the binder asked about, and by the answers.
         self._bindings: dict[object, dict[tuple[int, ...], dict[_Assumed, Binding]]] = {}
+        self.joined: dict[object, Binding] = {}  # Those of the joined launches that it ends.
 
     def binding(
         self, overflow: Overflow, isa: str, counting: bool, weight: Callable[[int], Array | None]

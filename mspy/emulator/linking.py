@@ -158,17 +158,21 @@ class Linker:
     def _joined(self, calls: Mapping[int, _Call], isa: str) -> Iterator[tuple[list[int], _Call]]:
         """Each group of steps that one launch can stand for, with that launch."""
 
-        def stage(index: int, given: Tensor) -> AttentionStage:
+        def kernel_step(index: int) -> KernelStep:
             step = self.manifest.steps[index]
             assert isinstance(step, KernelStep)
+            return step
+
+        def stage(index: int, given: Tensor) -> AttentionStage:
+            step = kernel_step(index)
             cached, weight = self.cached[step.kernel], partial(self._weight, step)
             context = cached.context(self.manifest.overflow, isa, False, weight)
             return AttentionStage(cached.kernel, context, given)
 
-        bindings: dict[object, Binding] = {}
         for found in find_attentions(self.manifest, self.kernels, self.nan_tests, self._weight):
             # The kernels' own bindings stand for them and for the constants that they depend on.
             key = found.attention, *((calls[i].binding, x) for i, x in found.stages.items())
+            bindings = self.cached[kernel_step(found.members[-1]).kernel].joined
             if key not in bindings:
                 stages = list(itertools.starmap(stage, found.stages.items()))
                 bindings[key] = bind_attention(found.attention, stages)

@@ -14,6 +14,7 @@ from helpers.ascend import (
 )
 
 import mspy
+from mspy.ascend import Compiler, Target
 from mspy.emulator import instruction_sets
 from mspy.emulator.executable import Executable
 from mspy.emulator.plan import Binding
@@ -165,6 +166,16 @@ def test_inputs_outlive_their_place_in_the_plan_and_a_run_pauses_anywhere():
         assert_same_bits(run.finish(), expected)
         program.run(inputs_for(graph, seed=1))
         assert_same_bits(program.resume(checkpoint).finish(), expected)
+
+
+def test_programs_of_one_compiler_share_the_joined_binding():
+    compiler = Compiler(graph_of(layers, x=(2, 32, 32)))
+    programs = (compiler.compile(Target.of(SATURATING, "force_fp16", None, None)) for _ in range(2))
+    first, second = (
+        next(x for x in program.executable().link().schedule.launches if x.routine == "attention")
+        for program in programs
+    )
+    assert first is second
 
 
 def test_an_observer_sees_every_kernel():
