@@ -19,14 +19,18 @@ typedef uint16_t ms_unsigned_pairs __attribute__((vector_size(4 * MS_PART_LANES)
 #define MS_DOT_TARGET __attribute__((target("avxvnni")))
 #define MS_DOT(sums, a, b) _mm256_dpbusd_avx_epi32((__m256i)sums, (__m256i)a, (__m256i)b)
 #elif defined(MS_DOT_EXTENSION) && defined(MS_ISA_NEON)
-#if defined(__ARM_FEATURE_DOTPROD)
-#define MS_DOT_TARGET
-#elif defined(__clang__)
-#define MS_DOT_TARGET __attribute__((target("dotprod")))
+/* Only the assembler is told: a target attribute would clash with the flags of some builds. */
+#if !defined(__ARM_FEATURE_DOTPROD)
+#define MS_WITH_SDOT ".arch armv8.2-a+dotprod\n"
 #else
-#define MS_DOT_TARGET __attribute__((target("arch=armv8.2-a+dotprod")))
+#define MS_WITH_SDOT
 #endif
-#define MS_DOT(sums, a, b) vdotq_s32((int32x4_t)sums, (int8x16_t)a, (int8x16_t)b)
+MS_INLINE ms_bits signed_dot(ms_bits sums, ms_bits a, ms_bits b) {
+    __asm__(MS_WITH_SDOT "sdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(a), "w"(b));
+    return sums;
+}
+#define MS_DOT_TARGET
+#define MS_DOT signed_dot
 #elif defined(MS_DOT_SMALL) /* Exact only while two neighbours in `a` sum to at most 256. */
 #define MS_DOT_TARGET
 #define MS_DOT(sums, a, b)                                                           \

@@ -18,7 +18,7 @@ static inline bool has_avx_vnni(void) {
 #endif
 #elif defined(MS_ISA_NEON) && defined(__ARM_FEATURE_DOTPROD)
 #define MS_HAS_EXTENSION() true
-#elif defined(MS_ISA_NEON) && defined(__linux__) && (!defined(__clang__) || __clang_major__ >= 16)
+#elif defined(MS_ISA_NEON) && defined(__linux__)
 #include <sys/auxv.h>
 #define MS_HAS_EXTENSION() (getauxval(AT_HWCAP) & HWCAP_ASIMDDP)
 #endif
