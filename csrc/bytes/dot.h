@@ -19,17 +19,18 @@ typedef uint16_t ms_unsigned_pairs __attribute__((vector_size(4 * MS_PART_LANES)
 #define MS_DOT_TARGET __attribute__((target("avxvnni")))
 #define MS_DOT(sums, a, b) _mm256_dpbusd_avx_epi32((__m256i)sums, (__m256i)a, (__m256i)b)
 #elif defined(MS_DOT_EXTENSION) && defined(MS_ISA_NEON)
-/* Only the assembler is told: a target attribute would clash with the flags of some builds. */
-#if !defined(__ARM_FEATURE_DOTPROD)
-#define MS_WITH_SDOT ".arch armv8.2-a+dotprod\n"
+#if defined(__clang__)
+#define MS_DOT_TARGET __attribute__((target("dotprod")))
 #else
-#define MS_WITH_SDOT
+#define MS_DOT_TARGET
+#if !defined(__ARM_FEATURE_DOTPROD) /* In GCC, that attribute clashes with some builds' flags. */
+__asm__(".arch armv8.2-a+dotprod");
 #endif
-MS_INLINE ms_bits signed_dot(ms_bits sums, ms_bits a, ms_bits b) {
-    __asm__(MS_WITH_SDOT "sdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(a), "w"(b));
+#endif
+MS_INLINE MS_DOT_TARGET ms_bits signed_dot(ms_bits sums, ms_bits a, ms_bits b) {
+    __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(a), "w"(b));
     return sums;
 }
-#define MS_DOT_TARGET
 #define MS_DOT signed_dot
 #elif defined(MS_DOT_SMALL) /* Exact only while two neighbours in `a` sum to at most 256. */
 #define MS_DOT_TARGET
