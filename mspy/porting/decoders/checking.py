@@ -174,7 +174,7 @@ class TextCheck:
                 break
             if not (heard and before) or heard.worst_run.name == before.worst_run.name:
                 break
-        return fix._replace(modes=tuple(self._heard_modes(judge, modes)))
+        return fix._replace(modes=tuple(self._heard_mode(judge, mode) for mode in modes))
 
     def _own_names(self, names: Iterable[str]) -> tuple[str, ...]:
         """A node that the cache brought in is not in the user's file."""
@@ -182,19 +182,17 @@ class TextCheck:
         origins = {n.name: n.origins for n in all_nodes(self._model) if n.name not in own}
         return tuple(dict.fromkeys(x for name in names for x in origins.get(name, (name,))))
 
-    def _heard_modes(self, judge: TextJudge, modes: Iterable[Mode]) -> Iterable[Mode]:
-        """Those that single runs refute, and the others up to the first that the texts pass."""
-        has_one = False
-        for mode in modes:
-            if not mode.passed:
-                yield mode
-            elif not has_one:
-                options = self._options._replace(
-                    soc_version=mode.soc_version,
-                    precision_mode=mode.precision_mode,
-                    keep_dtype=(),
-                    modify_mixlist=None,
-                )
-                if heard := judge.hear(self._model, target_of(options), hasty=True):
-                    has_one, distance = heard.accurate, heard.outputs[0].relative_distance
-                    yield mode._replace(passed=has_one, relative_distance=distance)
+    def _heard_mode(self, judge: TextJudge, mode: Mode) -> Mode:
+        if not mode.passed:
+            return mode
+        options = self._options._replace(
+            soc_version=mode.soc_version,
+            precision_mode=mode.precision_mode,
+            keep_dtype=(),
+            modify_mixlist=None,
+        )
+        if (heard := judge.hear(self._model, target_of(options), hasty=True)) is None:
+            return mode._replace(passed=False)
+        return mode._replace(
+            passed=heard.accurate, relative_distance=heard.outputs[0].relative_distance
+        )

@@ -1,6 +1,5 @@
 """`prepare` for a decoder with a cache."""
 
-import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 from typing import Final
@@ -23,9 +22,8 @@ from mspy.porting.decoders.running import with_profiles
 from mspy.porting.decoders.texts import TextOptions, unfit_for_texts
 from mspy.porting.preparing import folder as files
 from mspy.porting.preparing.report import Preparation, Repair
-from mspy.porting.preparing.trials import Trial, Workbench, preparation, renamed, repair_of
+from mspy.porting.preparing.trials import Trial, Workbench, renamed, repair_of
 from mspy.porting.rescaling.input_ranges import InputRanges
-from mspy.porting.rescaling.proof import proven_nodes
 from mspy.support.errors import UsageError
 from mspy.support.files import StrPath
 from mspy.support.folders import OpenFolder
@@ -82,18 +80,9 @@ class DecoderJob:
                 message = f"cross-attention's keys and values are computed once, by {files.CROSS}"
                 changes.append(Change("cross", (), message))
             bench = TextBench(folder, static, judge, given.seeded)
-            trial, repairs = bench.tried(graph, options), list[Repair]()
-            if trial.fails:
-                trial, repairs = bench.repaired(trial, {})
-            model = bench.file_of(trial.graph)
-            report = dataclasses.replace(
-                preparation(trial, given.difference(model)),
-                changes=(*changes, *more, *trial.changes),
-                repairs=tuple(repairs),
-                proven=proven_nodes(model, {}, chip),
-            )
-            files.finish(folder, output, trial.options, report)
-        return report
+            trial, repairs = bench.settled(graph, options, {})
+            apart = given.difference(bench.file_of(trial.graph))
+            return bench.finish(output, trial, apart, {}, [*changes, *more], repairs=tuple(repairs))
 
 
 class TextBench(Workbench):
