@@ -1,5 +1,6 @@
 """Checks that a manifest's parts fit together, so that no step can leave its buffers."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Final, TypeAlias
@@ -19,6 +20,7 @@ from mspy.emulator.manifest import (
     damaged,
     region_steps,
 )
+from mspy.emulator.plan import ALIGNMENT
 from mspy.ir.dtypes import NATIVE, Array, DType
 from mspy.support.limits import MAX_ELEMENTS, MAX_NESTING, require_memory
 from mspy.tbe import Kernel, Tensor
@@ -57,6 +59,7 @@ class _Verifier:
         self, manifest: Manifest, kernels: Mapping[str, Kernel], weights: Sequence[Array]
     ) -> None:
         self.manifest, self.kernels, self.weights = manifest, kernels, weights
+        self._sound: set[tuple[object, ...]] = set()
         for port in (*manifest.inputs, *manifest.outputs):
             _check_dense(port)
         for state in manifest.states:
@@ -93,6 +96,10 @@ class _Verifier:
         index = steps.start
         while index < steps.stop:
             step, first = self.manifest.steps[index], index + 1
+            if isinstance(step, KernelStep):
+                self._check_kernel_step(step)
+                index = first
+                continue
             self._check_step(step)
             index = first + region_steps(step)
             if index > steps.stop:
@@ -101,6 +108,27 @@ class _Verifier:
                 middle = first + step.then_steps if isinstance(step, IfStep) else index
                 self.check_region(range(first, middle), depth + 1)
                 self.check_region(range(middle, index), depth + 1)
+
+    def _check_kernel_step(self, step: KernelStep) -> None:
+        """Most are like an earlier one, in their kernel and in what matters of their buffers."""
+        try:
+            ports = tuple(map(self._likenesses.__getitem__, step.inputs + step.outputs))
+        except KeyError:
+            ports = None
+        if (likeness := (step.kernel, len(step.inputs), ports)) not in self._sound:
+            self._check_step(step)
+            self._sound.add(likeness)
+
+    @functools.cached_property
+    def _likenesses(self) -> dict[int, int]:
+        """A number for each buffer, which is equal for those of one space, size and alignment."""
+        starts, numbers = list(map(address, self.weights)), dict[tuple[str, int, int], int]()
+        found = {}
+        for index, buffer in enumerate(self.manifest.buffers):
+            start = buffer.offset + (starts[buffer.region] if buffer.space == "weights" else 0)
+            key = buffer.space, buffer.nbytes, start % ALIGNMENT
+            found[index] = numbers.setdefault(key, len(numbers))
+        return found
 
     def _check_step(self, step: Step) -> None:
         buffers = self.manifest.buffers
