@@ -45,7 +45,7 @@ def load_picture(path: Path, mode: str, height: dims.Dim, width: dims.Dim, step:
     size = [
         n if isinstance(n, int) else max(round(own * factor / step), 1) * step for n, own in sides
     ]
-    return np.atleast_3d(picture.resize(size, Image.Resampling.BILINEAR))
+    return np.atleast_3d(np.asarray(picture.resize(size, Image.Resampling.BILINEAR)))
 
 
 def batch_of(picture: Array, batch: dims.Dim) -> Array:
