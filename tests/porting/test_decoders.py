@@ -175,6 +175,19 @@ def test_what_does_not_fit_is_named(options, message, tmp_path):
         prepared(decoder(), tmp_path / "ready", **options)
 
 
+def test_a_model_too_large_for_the_chip_is_refused_before_it_is_read(tmp_path):
+    model, rows = decoder(layers=1), 2**29
+    table = next(x for x in model.graph.initializer if x.name == "table")
+    onnx.external_data_helper.set_external_data(table, "holes")
+    table.ClearField("raw_data")
+    table.dims[0] = rows
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    with (tmp_path / "holes").open("wb") as file:
+        file.truncate(rows * table.dims[1] * 4)
+    with pytest.raises(mspy.Error, match=r"the weights take 3[\d.]+ Gi?B .* Ascend310B4 has"):
+        mspy.prepare(tmp_path / "model.onnx", tmp_path / "ready", TEXT, BOARD, cache_length=SLOTS)
+
+
 @pytest.mark.parametrize(
     ("name", "message"),
     [("x", "no integer input `input_ids`"), ("input_ids", "no input is a cache")],
