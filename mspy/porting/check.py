@@ -10,7 +10,7 @@ from mspy.checking.metrics import Marks
 from mspy.checking.report import Report
 from mspy.checking.samples import PROMPT, Sample, Samples
 from mspy.device import DEFAULT_SOC
-from mspy.ir import Graph
+from mspy.ir import Graph, TensorType
 from mspy.passes.inference import require_graph
 from mspy.porting.concluding import Concluded, concluded, new_check
 from mspy.porting.decoders.texts import TextOptions
@@ -66,7 +66,7 @@ def begun(
     marks: Marks,
 ) -> Begun:
     require_graph(graph)
-    if wishes.first_given or any(x.name == PROMPT for x in graph.inputs):
+    if wishes.first_given or _may_be_decoder(graph):
         from mspy.porting.decoders.checking import text_check  # Slow to import.
 
         others: dict[str, object] = {"bind": bind, "feedback": feedback, "metric": metric}
@@ -75,3 +75,9 @@ def begun(
             return Begun(texts.samples, texts.concluded)
     made = new_check(graph, inputs, options, bind, feedback, metric, reference, marks)
     return Begun(made.samples, functools.partial(concluded, made, options))
+
+
+def _may_be_decoder(graph: Graph) -> bool:
+    tensors = (x.type for x in graph.inputs if isinstance(x.type, TensorType))
+    has_cache = any(kind.ranked and kind.rank == 4 for kind in tensors)
+    return has_cache and any(x.name == PROMPT for x in graph.inputs)

@@ -25,7 +25,7 @@ from mspy.passes.defaults import frozen_defaults
 from mspy.passes.inference import require_graph, typed
 from mspy.passes.simplify import simplify
 from mspy.porting.atc import target_of
-from mspy.porting.decoders.job import DecoderJob, require_fitting_options
+from mspy.porting.decoders.job import DecoderJob
 from mspy.porting.decoders.texts import TextOptions
 from mspy.porting.preparing import folder as files
 from mspy.porting.preparing.comparing import difference, padding_effect
@@ -96,13 +96,16 @@ def job_for(
     **wishes: Any,
 ) -> "Job | DecoderJob":
     """`wishes` are the keywords of a `Job`. A decoder with a cache takes none of them."""
-    cache_length, text, tokenizer = texts
+    if texts.first_given and texts.cache_length is None:
+        raise UsageError(
+            "--text and --tokenizer are for a decoder with a cache", hint="add --cache_length"
+        )
     made = {name: wish not in (None, {}) for name, wish in wishes.items()}
     made["max_profiles"] = wishes["max_profiles"] != PROFILES
-    require_fitting_options(cache_length, text, tokenizer, **made)
-    if cache_length is None:
+    texts.exclude(**made)
+    if texts.cache_length is None:
         return Job(graph, options, inputs, marks, **wishes)
-    return DecoderJob(graph, options, cache_length, inputs, text, tokenizer, marks)
+    return DecoderJob(graph, options, inputs, texts, marks)
 
 
 def with_aipp(

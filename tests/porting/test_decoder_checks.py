@@ -108,6 +108,8 @@ def test_a_sample_with_a_cache_or_a_metric_is_one_run():
     for sample, options in (whole, {}), ({}, {"metric": "distance"}):
         report = mspy.check(graph, [{"input_ids": TOKENS[None]} | sample], **options)
         assert report.passed and len(report.outputs) == 3
+    in_order = [TOKENS[None], np.ones((1, 19), int), np.arange(3, 19)[None], *cache]
+    assert len(mspy.check(graph, in_order).outputs) == 3
     with pytest.raises(mspy.Error, match="--metric and --cache_length exclude each other"):
         mspy.check(graph, cache_length=16, metric="distance")
 

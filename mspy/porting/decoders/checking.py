@@ -24,7 +24,7 @@ from mspy.porting.decoders.interface import MASK, ROWS, TOKENS, DecoderPorts, re
 from mspy.porting.decoders.judging import Hearing, TextJudge
 from mspy.porting.decoders.running import chunk_for, profiles, with_profiles
 from mspy.porting.decoders.texts import TextOptions, unfit_for_texts
-from mspy.support.errors import Error, ModelWarning, UnsupportedError
+from mspy.support.errors import Error, InputError, ModelWarning
 
 _ROUNDS: Final = 3  # Of the search. Each goes by the run at which the last one's fix went wrong.
 _GROWS: Final = Objection(
@@ -62,7 +62,9 @@ def text_check(
         return None
     try:
         return TextCheck(graph, inputs, options, wishes, marks)
-    except UnsupportedError as error:
+    except InputError:
+        raise
+    except Error as error:
         message = f"each text is run as one prompt, since {error.message}"
         warnings.warn(message, ModelWarning, stacklevel=3)
         return None

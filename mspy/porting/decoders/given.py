@@ -34,9 +34,9 @@ _LONGEST_PART: Final = 512  # Of a text file, if no cache length is given.
 
 
 def samples_for(graph: Graph, inputs: Samples | None) -> list[Sample]:
-    """A bare array is a text, where other models take a list of them for one sample."""
+    """A bare array of integers is a text. A list with other arrays is one sample."""
     listed = inputs if isinstance(inputs, list | tuple) else [inputs]
-    if listed and all(isinstance(each, np.ndarray) for each in listed):
+    if listed and all(isinstance(x, np.ndarray) and x.dtype.kind in "iu" for x in listed):
         inputs = [{TOKENS: each} for each in listed]
     return [] if inputs is None else Feeder(graph).samples(inputs)
 

@@ -24,23 +24,11 @@ from mspy.porting.preparing import folder as files
 from mspy.porting.preparing.report import Preparation, Repair
 from mspy.porting.preparing.trials import Trial, Workbench, renamed, repair_of
 from mspy.porting.rescaling.input_ranges import InputRanges
-from mspy.support.errors import UsageError
 from mspy.support.files import StrPath
 from mspy.support.folders import OpenFolder
 
 _WIDER: Final = "allow_fp32_to_fp16"
 _WIDEST: Final = "force_fp32", "must_keep_origin_dtype"
-
-
-def require_fitting_options(
-    cache_length: int | None, text: object, tokenizer: object, **others: object
-) -> None:
-    """`others` are those that a decoder has no use for."""
-    if cache_length is None and (text or tokenizer):
-        raise UsageError(
-            "--text and --tokenizer are for a decoder with a cache", hint="add --cache_length"
-        )
-    TextOptions(cache_length).exclude(**others)
 
 
 class DecoderJob:
@@ -50,13 +38,10 @@ class DecoderJob:
         self,
         graph: Graph,
         options: AtcOptions,
-        cache_length: int,
         inputs: Samples | None,
-        text: StrPath | Sequence[StrPath] | None,
-        tokenizer: StrPath | None,
+        wishes: TextOptions,
         marks: Marks,
     ) -> None:
-        wishes = TextOptions(cache_length, text, tokenizer)
         wishes.exclude(**unfit_for_texts(options))
         self._target, self._options, self._marks = target_of(options.verified()), options, marks
         Judge((), None, marks)  # Refuses wrong marks before any work.
