@@ -1,11 +1,13 @@
 """`mspy check` as a whole process: check.py [SECTION...]
 
-`clean` and `lengths` need the corpus. The others need deployed models with real inputs, as
+`speed`, `clean` and `lengths` need the corpus. The others need deployed models with real inputs, as
 NAME.onnx and NAME.samples/ in its folder `field`, or in the folder that MSPY_FIELD names.
+compile.py times `check` on graphs of 100,000 nodes.
 """
 
 import json
 import os
+import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -17,9 +19,16 @@ ON_910B4 = "--soc_version", "Ascend910B4"
 FIELD = {
     "smollm2_fp16": ON_910B4,
     "t5_enc_fp16": ON_910B4,
-    "silero": ("--feedback", "stateN=state"),
+    "silero": ("--feedback", "stateN=state", "--bind", "sr=16000"),
     **dict.fromkeys(["ppocr_det", "ppocr_rec", "detr_topk", "detr_nms", "piper", "kokoro"], ()),
 }
+ROUNDS, FURTHER = 3, 8
+LOAD_AND_RUN = """
+import statistics, sys, timeit, numpy, onnxruntime
+session, inputs = onnxruntime.InferenceSession(sys.argv[1]), dict(numpy.load(sys.argv[2]))
+times = timeit.repeat(lambda: session.run(None, inputs), number=1, repeat=int(sys.argv[3]))
+print(statistics.median(times))
+"""
 TEXTS = [
     "Translate to German: the train leaves at a quarter past nine.",
     "Why is the sky blue?",
@@ -58,6 +67,62 @@ def saved(folder, samples):
     for number, sample in enumerate(samples):
         np.savez(folder / f"{number}.npz", **sample)
     return folder
+
+
+def median_seconds(usages):
+    return statistics.median(usage.seconds for usage in usages)
+
+
+def speed(folder):
+    """One sample beside onnxruntime's process, and each further one beside a run of its session.
+
+    A model is emulated once for each reading of the target. BERT has two: its GELU fused, and not.
+    """
+
+    def row(name):
+        model, inputs = corpus(f"onnx/{name}.onnx"), corpus(f"onnx/{name}.inputs.npz")
+        given = corpus_inputs(name).items()
+        more = saved(folder, ({x: np.roll(y, k, -1) for x, y in given} for k in range(1 + FURTHER)))
+        peer = [sys.executable, "-c", LOAD_AND_RUN, model, inputs]
+        rounds = [
+            (whole_process([*peer, 1]), check(model, "--inputs", inputs)[1]) for _ in range(ROUNDS)
+        ]
+        theirs, ours = map(median_seconds, zip(*rounds, strict=True))
+        many, run = check(model, "--inputs", more)[1], float(whole_process([*peer, 7]).stdout)
+        each = (many.seconds - ours) / FURTHER
+        peaks = (usage.peak_bytes / model.stat().st_size for usage in (rounds[0][1], many))
+        figures = ours, theirs, ours / theirs, each, run, each / run, *peaks
+        return name, *(f"{figure:.3g}" for figure in figures)
+
+    first = "check, s", "onnxruntime loads and runs, s", "ratio"
+    further = "a further sample, s", "an onnxruntime run, s", "ratio"
+    peaks = "peak memory / file", f"with {FURTHER} further samples"
+    print_table(("model", *first, *further, *peaks), map(row, ["bert", "resnet50"]))
+
+
+def search(folder):
+    """What `--fix` adds to a check of T5."""
+
+    def row(model, inputs):
+        plain = check(model, "--inputs", inputs)[1].seconds
+        report, usage = check(model, "--inputs", inputs, "--fix", Path(folder, "keep.cfg"))
+        found = (
+            len(report["samples"]),
+            len(report["keep_dtype"]),
+            distance(report["outputs_with_fix"]),
+        )
+        return (
+            model.stem,
+            *found,
+            *(f"{x:.2f}" for x in (plain, usage.seconds, usage.seconds / plain)),
+        )
+
+    rows = (
+        row(corpus("onnx/t5_encoder.onnx"), corpus("onnx/t5_encoder.inputs.npz")),
+        row(field("t5_enc.onnx"), field("t5_enc.samples")),
+    )
+    times = "check, s", "check --fix, s", "ratio"
+    print_table(("model", "samples", "nodes kept", "distance", *times), rows)
 
 
 def clean(folder):
@@ -107,11 +172,11 @@ def unseen(folder):
         report, usage = check(model, *inputs, "--fix", keep)
         tried = check(model, "--inputs", tokenized(*TEXTS), "--keep_dtype", keep)[0]
         kept = f"{len(report['keep_dtype'])} of {len(report['nodes'])}"
-        slower = f"{report['estimated_us_with_fix'] / report['estimated_us'] - 1:+.0%}"
+        slower = f"{report['forecast_us_with_fix'] / report['forecast_us'] - 1:+.0%}"
         held = f"{tried['pass_rate'] * len(TEXTS):.0f} of {len(TEXTS)}", distance(tried["samples"])
         rows.append((name, kept, slower, *held, f"{usage.seconds:.0f}"))
     held = "unseen texts that pass", "worst distance"
-    print_table(("found with", "nodes kept", "estimated time", *held, "seconds"), rows)
+    print_table(("found with", "nodes kept", "likely time", *held, "seconds"), rows)
 
 
 def growth(title, model, samples, folder):
@@ -146,7 +211,8 @@ def lengths(folder):
 
 
 def main():
-    sections = {each.__name__: each for each in (clean, deployed, unseen, memory, lengths)}
+    known = speed, search, clean, deployed, unseen, memory, lengths
+    sections = {each.__name__: each for each in known}
     print(machine())
     for name in sys.argv[1:] or sections:
         with tempfile.TemporaryDirectory() as folder:

@@ -68,10 +68,7 @@ class Summary(Record):
 
     @property
     def refusals(self) -> tuple[Objection, ...]:
-        """ATC stops at a node that has no kernel."""
-        return merged(
-            Objection("no_kernel", (each.node,), each.reason, each.hint) for each in self.kernelless
-        )
+        return refusals_of(self.kernelless)
 
     @property
     def kernels(self) -> int:
@@ -106,6 +103,11 @@ class Summary(Record):
         for cost in self.costs:
             shares[cost.name] = shares.get(cost.name, 0.0) + cost.runs * (cost.forecast_us or 0)
         return shares
+
+
+def refusals_of(kernelless: Iterable[Fallback]) -> tuple[Objection, ...]:
+    """ATC stops at a node that has no kernel."""
+    return merged(Objection("no_kernel", (x.node,), x.reason, x.hint) for x in kernelless)
 
 
 def fallbacks_of(nodes: Iterable[DeviceNode], refused: bool = False) -> tuple[Fallback, ...]:

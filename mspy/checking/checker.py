@@ -9,7 +9,7 @@ from typing import Any, Final, NamedTuple
 from mspy.ascend import CompileError, Compiler, Target
 from mspy.ascend.compiler import Stock
 from mspy.ascend.lowering.driver import unknown_operator
-from mspy.ascend.summary import Fallback
+from mspy.ascend.summary import Fallback, refusals_of
 from mspy.cann.names import named_as_atc
 from mspy.cann.objections import merged
 from mspy.cann.options import AtcOptions, with_outputs
@@ -59,6 +59,7 @@ class Check:
         require_graph(graph)
         _require_tensor_inputs(graph)
         self._target, self._seeded = target, inputs is None
+        self.costed = True  # Whether the report gets its summary, which takes a second compilation.
         with contextlib.suppress(ModelError):  # It may be one that ATC refuses too.
             graph = typed(graph)
         self._objections = objections_to(graph, target)
@@ -109,17 +110,14 @@ class Check:
     def _examined(self, bench: Bench, report: Report) -> tuple[Report, list[Outcome]]:
         outcomes, divergences, lead, summary = [], dict[str, Divergence](), None, None
         containers = dict.fromkeys(_containers(self._subject.labellers))
-        refusals, compiled = list(report.refusals), set[Graph]()
         steps = bench.steps(self.samples, self._target, surveys=True, close=0)
         for _ in track(self.samples, "checking samples"):
             step = next(steps)
             outcomes.append(step.outcome)
             bench.reach.note(step.unfolded)
-            if summary is None or not step.unfolded.entered <= compiled:  # A branch may come late.
-                latest = bench.device.prepared(step.unfolded).compiler.summary(self._target)
-                summary, compiled = summary or latest, compiled | step.unfolded.entered
-                refusals += latest.refusals
-                lead = step if len(self.samples) == 1 else None
+            if self.costed and summary is None:
+                summary = bench.device.prepared(step.unfolded).compiler.summary(self._target)
+            lead = step if len(self.samples) == 1 else None
             containers |= dict.fromkeys(_containers(step.unfolded.containers))
             if divergence := findings.divergence(step):
                 divergences.setdefault(divergence.node, divergence)
@@ -134,7 +132,6 @@ class Check:
             finding = finding or findings.unreached(gaps)
         unknown = None in verdicts or opaque or gaps
         accurate = False if False in verdicts else None if unknown else True
-        assert summary is not None
         return dataclasses.replace(
             report,
             outputs=worst_outputs(outcomes),
@@ -142,12 +139,12 @@ class Check:
             overflows=tuple(_overflows(bench, harmful)),
             finding=finding,
             unsupported=(*opaque, *containers),
-            aicpu=_obstacles(summary.fallbacks),
+            aicpu=_obstacles(bench.survey.on_aicpu),
             summary=summary,
             accurate=accurate,
             samples=tuple(outcome.report() for outcome in outcomes),
             divergences=tuple(divergences.values()),
-            refusals=merged(refusals),
+            refusals=merged([*report.refusals, *refusals_of(bench.survey.kernelless)]),
         ), outcomes
 
     def _diagnosed(

@@ -5,6 +5,7 @@ from typing import Any
 from weakref import WeakSet
 
 from mspy import loops
+from mspy.ascend.summary import Fallback, fallbacks_of
 from mspy.checking.exact import Results, release_weights, run_wide
 from mspy.checking.metrics import FLOAT16_MAX, is_real
 from mspy.checking.nodes._entries import Entry as Entry
@@ -21,6 +22,8 @@ class Survey:
     def __init__(self, subject: Subject) -> None:
         self._graph = subject.graph
         self.entries = {node: Entry(node, k) for k, node in enumerate(subject.nodes)}
+        self.on_aicpu: dict[Fallback, None] = {}
+        self.kernelless: dict[Fallback, None] = {}
         self._placed = WeakSet[Unfolded]()
         self._beyond: set[Entry] = set()
         self.has_news = False  # A node was reached, or passed float16's range, for the first time.
@@ -52,6 +55,8 @@ class Survey:
             self._placed.add(unfolded)
             entry_of = {node: self.entries[site[0]] for node, site in unfolded.sites.items()}
             place_entries(entry_of, placement)
+            self.on_aicpu |= dict.fromkeys(fallbacks_of(placement.ops))
+            self.kernelless |= dict.fromkeys(fallbacks_of(placement.ops, refused=True))
 
     def reports(self) -> tuple[NodeReport, ...]:
         self._reach_control(self._graph)
