@@ -153,18 +153,21 @@ def deployed(folder):
 
 
 def unseen(folder):
-    """T5's fix, on texts that the search never saw. Needs the package `tokenizers`."""
-    from tokenizers import Tokenizer
+    """T5's fix, on texts that the search never saw. It downloads T5's tokenizer."""
+    from huggingface_hub import hf_hub_download
 
-    tokenizer = Tokenizer.from_pretrained("google/flan-t5-small")
-    tokenizer.enable_padding(length=64)
-    tokenizer.enable_truncation(64)
+    from mspy.porting.decoders.texts import Vocabulary
+
+    vocabulary = Vocabulary(hf_hub_download("google/flan-t5-small", "tokenizer.json"), 32128)
+
+    def padded(text, length=64):
+        *words, end = vocabulary.tokens(text)
+        ids = [*words[: length - 1], end]
+        rows = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
+        return {name: np.pad(x, (0, length - len(x)))[None] for name, x in rows.items()}
 
     def tokenized(*texts):
-        rows = tokenizer.encode_batch(list(texts))
-        return saved(
-            folder, ({"input_ids": [x.ids], "attention_mask": [x.attention_mask]} for x in rows)
-        )
+        return saved(folder, map(padded, texts))
 
     model, keep, rows = field("t5_enc.onnx"), Path(folder, "keep.cfg"), []
     given = {"no inputs": (), "one short sentence": ("--inputs", tokenized("Hello there."))}

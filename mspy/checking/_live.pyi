@@ -1,4 +1,4 @@
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from mspy.ir import Array, DType, Graph, Node, Operator, Value
@@ -17,8 +17,8 @@ def run_widened(node: Node, arguments: list[Any], least: DType) -> tuple[Any, ..
 def run_wide(node: Node, arguments: list[Any]) -> tuple[Any, ...]:
     """The node's results, with float32 wherever the model has a half."""
 
-def release_weights(values: Iterable[Value | None]) -> None:
-    """Let go of the pages of the large mapped constants among these."""
+def release_weights(node: Node, arguments: list[Any], dead: list[Value] | None = None) -> None:
+    """Let go of the pages behind its large mapped arguments, or behind those that are `dead`."""
 
 class Live:
     """A run in steps. It holds the arrays that nodes still to run will read."""

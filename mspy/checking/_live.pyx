@@ -72,12 +72,13 @@ cpdef tuple run_wide(Node node, list arguments):
     return tuple([at_least(y, SINGLE) for y in results])
 
 
-cpdef void release_weights(values) except *:
-    cdef Value value
-    for value in values:
-        if value is not None and value.constant is not None:
-            if value.constant.nbytes >= LARGE_WEIGHT:
-                release_pages(value.constant)
+cpdef void release_weights(Node node, list arguments, list dead=None) except *:
+    cdef Py_ssize_t position
+    for position in range(len(arguments)):
+        x = arguments[position]
+        if isinstance(x, ndarray) and x.nbytes >= LARGE_WEIGHT and not x.flags.writeable:
+            if dead is None or node.inputs[position] in dead:
+                release_pages(x)
 
 
 @cython.final

@@ -40,7 +40,7 @@ def run_rounded_once(node: Node, arguments: list[Any]) -> Results:
     if doubles or isinstance(node.op, BitCast) or getattr(node.op, "opaque", False):
         return run_wide(node, arguments)
     results = run_widened(node, arguments, FLOAT64)
-    release_weights(node.inputs)
+    release_weights(node, arguments)
     return tuple(
         loops.cast(y, FLOAT32) if isinstance(y, np.ndarray) and y.dtype in FLOATS else y
         for y in results

@@ -263,6 +263,8 @@ def value_range(x):
     cdef Kind kind
     if x.size > SEGMENT:  # Too large to copy.
         kind = kind_of(x.dtype)
+        if not x.flags.c_contiguous:  # A transposed view is dense in the order of its strides.
+            x = x.transpose(np.argsort(x.strides)[::-1])
         if not (x.flags.c_contiguous and is_float(kind)):
             axes = tuple(range(x.ndim))
             return float(reduce("min", x, axes, False)), float(reduce("max", x, axes, False))

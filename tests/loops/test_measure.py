@@ -66,6 +66,12 @@ def test_no_figure_depends_on_threads_or_the_instruction_set(monkeypatch):
     assert len(found) == 1
 
 
+def test_the_range_of_a_large_view():
+    x = np.random.default_rng(0).normal(size=(30, 40, 50)).astype("f")
+    for view in x.transpose(1, 2, 0), x[::-1], np.broadcast_to(x[0], (99, 40, 50)):
+        assert loops.value_range(view) == (view.min(), view.max())
+
+
 def test_empty_arrays_and_those_that_do_not_pair():
     assert loops.value_range(np.zeros((0, 3), "f")) == (0, 0)
     with pytest.raises(ValueError, match="do not pair"):

@@ -219,7 +219,7 @@ cdef class Comparer:
             self._emulated.pop(value, None)
             self._errors.pop(value, None)
             self._magnitudes.pop(value, None)
-        release_weights(dead)
+        release_weights(node, arguments, dead)
 
     cdef tuple _ideal(self, Node node, list arguments):
         """The node's exact results on the device's inputs, where those are not the exact ones."""

@@ -66,7 +66,7 @@ def harmful_overflows(
                     effect.clear()
                 if site in harmful or not effect:
                     del effects[site]
-            release_weights(dead)
+            release_weights(node, arguments, dead)
     return harmful
 
 

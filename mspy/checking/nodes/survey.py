@@ -31,7 +31,7 @@ class Survey:
     def run_noting_ranges(self, site: Site, node: Node, arguments: list[Any]) -> Results:
         results, entry = run_wide(node, arguments), self.entries[site[0]]
         if not site[1]:  # A loop's next trip reads them again.
-            release_weights(node.inputs)
+            release_weights(node, arguments)
         self.has_news |= entry.place == "unreached"
         if is_real(y := results[0]) and (y.size <= SMALL or entry.place != "folded"):
             low, high = loops.value_range(y)
