@@ -68,9 +68,8 @@ def command(
     with collector_paused():
         graph = load(model)
         pace_collector(len(graph), sum(x.tensor.nbytes for x in graph.constants))
-    check = begun(
-        graph, atc, TextOptions(cache_length, text, tokenizer), **sampling.keywords(graph, atc)
-    )
+    wishes, costed = TextOptions(cache_length, text, tokenizer), bool(as_json or html or fix)
+    check = begun(graph, atc, wishes, **sampling.keywords(graph, atc), costed=costed)
     read = [*(path for sample in check.samples for path in sample.paths), *sampling.named_files]
     present = node_folder is not None and node_folder.is_dir()
     context.params["node_folder"] = [Path(node_folder or "", n) for n in node_data.FILES if present]

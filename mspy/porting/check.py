@@ -64,7 +64,9 @@ def begun(
     metric: Metrics | None,
     reference: Graph | StrPath | None,
     marks: Marks,
+    costed: bool = True,
 ) -> Begun:
+    """Unless it is `costed`, the report may lack its summary."""
     require_graph(graph)
     if wishes.first_given or _may_be_decoder(graph):
         from mspy.porting.decoders.checking import text_check  # Slow to import.
@@ -74,6 +76,7 @@ def begun(
         if texts := text_check(graph, options, wishes, inputs, marks, **others):
             return Begun(texts.samples, texts.concluded)
     made = new_check(graph, inputs, options, bind, feedback, metric, reference, marks)
+    made.costed = costed
     return Begun(made.samples, functools.partial(concluded, made, options))
 
 

@@ -94,6 +94,12 @@ def test_a_fix_must_cover_each_branch_that_can_be_taken():
     assert mspy.check(graph, [{"x": CALM, "rate": rate} for rate in (16, 0)]).passed
 
 
+def test_the_ai_cpu_is_named_in_a_branch_that_is_reached_late():
+    graph = branching(*RATE, "k = Constant<value_ints = [64]>()  [sort] e, at = TopK(x, k)")
+    report = mspy.check(graph, [{"x": CALM, "rate": rate} for rate in (16, 0)])
+    assert [each.node for each in report.aicpu] == ["sort"]
+
+
 def test_a_loop_that_made_no_trip_must_be_emulated():
     graph = graph_of(
         """g (float[4,64] x, int64 n) => (y) {

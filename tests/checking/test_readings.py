@@ -7,6 +7,9 @@ from helpers.spelled import GELU, LAYER_NORM, NORM_NODES, spelled_model
 
 import mspy
 from mspy.ascend import Compiler
+from mspy.cann.options import AtcOptions
+from mspy.checking.device import Device
+from mspy.porting.concluding import new_check
 
 CALM = np.random.default_rng(0).standard_normal((4, 32)).astype("f4")
 SPIKED = np.where(np.arange(32) == 3, np.float32(600), CALM)  # Only its squares overflow.
@@ -98,3 +101,17 @@ def test_a_reading_that_cannot_differ_is_not_compiled(body, chip, programs, monk
     monkeypatch.setattr(Compiler, "compile", lambda *given: calls.append(1) or compile(*given))
     assert mspy.check(read(spelled_model(body)), [{"x": CALM}, {"x": -CALM}], chip).passed
     assert len(calls) == programs
+
+
+@pytest.mark.parametrize(("lost", "runs"), [(1.0, 2), (1e-6, 1)])
+def test_a_trial_that_is_lost_tries_no_other_reading(lost, runs, monkeypatch):
+    check = new_check(read(spelled_model(GELU)), [{"x": CALM}], AtcOptions.of("Ascend310P3"))
+    (report, bench, _), calls, run = check.run(remembers=True), [], Device.run
+    monkeypatch.setattr(Device, "run", lambda *given: calls.append(1) or run(*given))
+    (step,) = bench.steps(check.samples, report.target, lost=lost)
+    assert step.outcome.accurate and len(calls) == runs
+
+
+def test_many_samples_run_fused_and_are_judged_alike():
+    report = mspy.check(read(spelled_model(GELU)), [{"x": CALM}] * 8)
+    assert len({each.relative_distance for each in report.samples}) == 1
