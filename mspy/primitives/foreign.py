@@ -169,11 +169,14 @@ class Foreign(Op):
             node.attribute.extend(map(onnx.AttributeProto.FromString, self.protos))
         except DecodeError:
             raise ModelError("one of its attributes is damaged") from None
-        ends = [
-            [onnx.ValueInfoProto(name=n) for n in side if n]
-            for side in ([*names, *self.captured], outputs)
-        ]
-        imports = [onnx.helper.make_opsetid(*pair) for pair in self.opsets]
+        try:
+            ends = [
+                [onnx.ValueInfoProto(name=n) for n in side if n]
+                for side in ([*names, *self.captured], outputs)
+            ]
+            imports = [onnx.helper.make_opsetid(*pair) for pair in self.opsets]
+        except UnicodeEncodeError as error:
+            raise ModelError(f"the name `{error.object}` is not UTF-8") from None
         return onnx.helper.make_model(
             onnx.helper.make_graph([node], "node", *ends), opset_imports=imports
         )
