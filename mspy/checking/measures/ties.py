@@ -12,7 +12,7 @@ import numpy as np
 
 from mspy.checking.exact import Results, Runner, run_wide
 from mspy.checking.measures.anatomy import Anatomist, moved_inputs, operator_of
-from mspy.checking.unfolding import Site, Unfolded
+from mspy.checking.unfolding import Site, Sized, Unfolded
 from mspy.ir import Array, Node, Value
 from mspy.ir.dtypes import FLOAT64, FLOATS, INTEGERS
 from mspy.primitives.math.arithmetic import ClipByValue
@@ -27,6 +27,10 @@ from mspy.primitives.tensor.indexing import Compress, NonZero
 _FEW: Final = 16  # Candidates, below which a row's own spread says little.
 _FAINTEST: Final = 0.02  # Probabilities below this are all alike.
 _OVERLAP_SLACK: Final = 0.4  # Of the tolerance, by which an overlap may pass NMS's limit.
+_MAY_CHOOSE: Final = (
+    ArgReduction, TopK, NonMaxSuppression, Bernoulli, Comparison, Rounding, Cast, NonZero, Compress,
+    Sized,
+)  # fmt: skip
 
 
 class Choice(NamedTuple):
@@ -40,11 +44,12 @@ def choices_in(unfolded: Unfolded, anatomist: Anatomist) -> list[Choice]:
 
     One that decides a branch is left out: a turned branch is a finding.
     """
-    selectors = (n for n in unfolded.graph.nodes if isinstance(operator_of(n), NonZero | Compress))
+    nodes = [node for node in unfolded.graph.nodes if isinstance(node.op, _MAY_CHOOSE)]
+    selectors = (n for n in nodes if isinstance(operator_of(n), NonZero | Compress))
     shown = _carried_to([*unfolded.outputs, *(x for n in selectors if (x := n.inputs[-1]))])
     steering = _carried_to(each.value for each in unfolded.decisions)
     found = []
-    for node in unfolded.graph.nodes:
+    for node in nodes:
         op, y = operator_of(node), node.output
         floats = [x for x in node.inputs if x and getattr(x.type, "dtype", None) in FLOATS]
         if not (floats := [x for x in floats if x.constant is None]):
