@@ -29,7 +29,7 @@ _MOST_DIRECT_WEIGHTS: Final = 2048  # Vectors.
 _MOST_PICTURE_WEIGHTS: Final = 6144
 # In vectors: what a unit keeps in the first-level cache, and how many results it gives.
 _CACHED_ROWS: Final = 352
-_CACHED_SUMS: Final = 64
+_CACHED_SUMS: Final = 128
 _UNIT_RESULTS: Final = 1024
 _BRIEF_RESULTS: Final = 400
 _NARROWEST_BLOCK: Final = 56
@@ -154,7 +154,7 @@ def _direct(product: Product) -> _Layout:
     y, x, planes = product.y, product.x, product.a.shape[1]
     pixel, phases = x.a.stride, len(x.window.phases)
     fitting = _CACHED_ROWS * LANES // (planes * pixel * y.window.reach * x.window.step)
-    width = _even(x, min(max(_NARROWEST_BLOCK + 8, fitting), 2 * _CACHED_SUMS) * phases)
+    width = _even(x, min(max(_NARROWEST_BLOCK + 8, fitting), _CACHED_SUMS) * phases)
     blocks = product.batch[0].size * ceil_div(x.size, width)
     height = _even(y, max(2 * y.window.reach, min(16, y.size * blocks // (4 * _AMPLE_UNITS))))
     # A vector may be written at the last pixel.
