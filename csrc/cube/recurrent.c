@@ -1,5 +1,6 @@
 #include "cube/recurrent.h"
 
+#include "cube/block.h"
 #include "cube/terms.h"
 #include "vector/panel.h"
 
@@ -13,7 +14,7 @@ typedef struct {
 } operands;
 
 static int64_t panels_of_gate(const ms_gates *gates) {
-    return (gates->hidden + MS_LANES - 1) / MS_LANES;
+    return ceil_div(gates->hidden, MS_LANES);
 }
 
 /* Each panel becomes `depth` vectors. Those past the last gate repeat it. */
@@ -67,8 +68,8 @@ static void multiply(operands all, int64_t rows, int64_t panels) {
 /* Takes W, x and the sums. A unit is a block of rows by a strip of one direction's panels. */
 MS_ROUTINE(project) {
     const ms_gates *gates = call->params;
-    const size_t blocks = (gates->rows + gates->block - 1) / gates->block;
-    const size_t strips = (gates->gates * panels_of_gate(gates) + MS_GATE_STRIP - 1) / MS_GATE_STRIP;
+    const size_t blocks = ceil_div(gates->rows, gates->block);
+    const size_t strips = ceil_div(gates->gates * panels_of_gate(gates), MS_GATE_STRIP);
     const ms_matrix x = {call->operands[1], gates->type, gates->rows * gates->depth, MS_LANES, 1};
     float *const packed = call->scratch;
     float *const left = (float *)((char *)call->scratch + gates->left_at);
@@ -78,7 +79,7 @@ MS_ROUTINE(project) {
         const int64_t rows = ms_min(gates->block, gates->rows - row);
         pack(gates, call->operands[0], direction, panel, MS_GATE_STRIP, packed);
         for (int64_t i = 0; i < rows; i++)
-            MS_NAME(ms_widen)(&x, (row + i) * gates->depth, (gates->depth + MS_LANES - 1) / MS_LANES,
+            MS_NAME(ms_widen)(&x, (row + i) * gates->depth, ceil_div(gates->depth, MS_LANES),
                               left + i * gates->left_stride, MS_LANES);
         float *const sums = (float *)call->operands[2] + panel * MS_LANES +
                             (direction * gates->rows + row) * gates->sums_stride;
@@ -90,7 +91,8 @@ static void locate(const ms_call *call, int64_t direction, int64_t step, int64_t
     const ms_recurrence *layer = call->params;
     const ms_cell_operand *place = (const void *)((const char *)layer + layer->operands);
     for (int64_t i = 0; i < layer->operand_count; i++, place++) {
-        char *base = place->operand == MS_IN_SCRATCH ? call->scratch : call->operands[place->operand];
+        char *base =
+            place->operand == MS_IN_SCRATCH ? call->scratch : call->operands[place->operand];
         to[i] = base + place->offset + direction * place->direction_stride +
                 step * place->step_stride + row * place->row_stride;
     }
@@ -101,7 +103,7 @@ MS_ROUTINE(recur) {
     const ms_recurrence *layer = call->params;
     const ms_gates *gates = &layer->gates;
     const ms_direction *ways = (const void *)((const char *)layer + layer->directions);
-    const size_t blocks = (gates->rows + gates->block - 1) / gates->block;
+    const size_t blocks = ceil_div(gates->rows, gates->block);
     const int64_t each = panels_of_gate(gates), panels = gates->gates * each;
     char *const scratch = call->scratch;
     const operands all = {gates, (float *)(scratch + gates->left_at), (float *)scratch,

@@ -1,5 +1,5 @@
-/* A recurrent layer, in two launches. `project` multiplies the inputs of all steps by W, and `recur`
- * takes the steps: it multiplies the state by R, and tile programs do the rest of the cell.
+/* A recurrent layer, in two launches. `project` multiplies the inputs of all steps by W, and
+ * `recur` takes the steps: it multiplies the state by R, and tile programs do the rest of the cell.
  * mspy/emulator/cube/recurrent.py binds them. Sums start at zero and take k in order.
  *
  * A row of sums holds each gate's columns in turn, padded to whole panels. */

@@ -74,7 +74,8 @@ static void stage(const chunk *part, int64_t plane, term *staged, uint8_t *count
     const bool zeros = part->state->lists_zeros;
     for (int64_t i = 0; i < rows.count; i++, staged += width * MS_LANES, counts += width) {
         const bool exists = i >= rows.first && i < rows.last;
-        int64_t at = part->planes[plane] + (rows.source + (i - rows.first) * y.sample) * y.a_stride +
+        const int64_t row = rows.source + (i - rows.first) * y.sample;
+        int64_t at = part->planes[plane] + row * y.a_stride +
                      (columns.source - columns.first * x.sample) * x.a_stride;
         for (int64_t j = 0; j < columns.count; j++, at += x.sample * x.a_stride) {
             const bool inside = exists && j >= columns.first && j < columns.last;
@@ -269,8 +270,8 @@ static void run_unit(const ms_call *call, ms_sparse_state *state, int64_t panel)
             expect_b(call, product, panel + STRIP < product->panels ? panel + STRIP : 0, 0, lists);
             const ms_matrix biases = {call->operands[MS_BIAS], product->bias_type,
                                       product->bias_count, MS_LANES, 1};
-            if (product->bias_count)
-                MS_NAME(ms_widen)(&biases, panel * MS_LANES, STRIP, bias, MS_LANES), job.bias = bias;
+            job.bias = biases.count ? bias : NULL;
+            if (job.bias) MS_NAME(ms_widen)(&biases, panel * MS_LANES, STRIP, bias, MS_LANES);
         }
         job.upcoming = (ms_lines){lines, lists[0].next};
         job.written = (ms_lines){results, lists[1].next};

@@ -35,7 +35,7 @@ static const ms_tile_program *epilogue(const ms_call *call) {
     return (const void *)((const ms_stencil *)call->params + 1);
 }
 
-/* The output, if the epilogue only stores it. The tiles then do so, between their multiplications. */
+/* The output, if the epilogue only stores it. The tiles then do so themselves. */
 static uint16_t *plain_output(const ms_call *call) {
     const ms_tile_program *program = epilogue(call);
     const bool plain = ((const ms_stencil *)call->params)->lies_as_sums && program->length == 1 &&
@@ -92,8 +92,10 @@ static void widen_row(progress *at, size_t plane, int64_t row, float *to, ms_lin
     for (int64_t i = 0; i < x.first; i++) ms_store(to + i * pixel, ms_zero());
     if (x.first < x.last) {
         const size_t down = stencil->y.sample * stencil->y.a_stride, count = x.last - x.first;
-        const size_t first = at->a + plane * stencil->a_plane_stride + x.source * stencil->x.a_stride +
-                             at->rows.source * stencil->y.a_stride + (row - at->rows.first) * down;
+        const size_t corner =
+            at->a + at->rows.source * stencil->y.a_stride + x.source * stencil->x.a_stride;
+        const size_t first =
+            corner + plane * stencil->a_plane_stride + (row - at->rows.first) * down;
         const bool together = across == pixel;
         const ms_matrix a = {at->call->operands[MS_STENCIL_A], stencil->a_type, stencil->a_count,
                              together ? MS_LANES : across, 1};
@@ -207,7 +209,7 @@ MS_ROUTINE(depthwise) {
 
 MS_ROUTINE(direct) {
     const ms_stencil *stencil = call->params;
-    const size_t plane = stencil->y.size * stencil->x.size;
+    const int64_t plane = stencil->y.size * stencil->x.size;
     const float *const sums = SCRATCH(call, stencil->sums_at);
     uint16_t *const output = plain_output(call);
     for (int64_t i = 0; !call->warm && i * MS_LANES < stencil->columns; i++)
@@ -221,15 +223,15 @@ MS_ROUTINE(direct) {
                 columns = ms_columns_to_sum(stencil->columns - done);
                 const int64_t panel = done / MS_LANES, panels = ceil_div(columns, MS_LANES);
                 const size_t first = first_of_block(&at, panel) + i * stencil->x.size;
+                const bool last = done + columns == stencil->columns;
+                const int64_t next = last ? stencil->ahead - panel * plane : panels * plane;
                 if (!output) expect(&at, first, at.x.size, panels);
                 for (int64_t phase = 0; phase < least(stencil->x.phases, at.x.size); phase++) {
                     ms_row_of_sums *job = row_of_sums(&at, phase);
                     job->weights += panel * job->weights_panel_stride;
                     if (job->bias) job->bias += panel * job->weights_panel_stride;
                     if (output) job->results = output + (first + phase) * MS_LANES;
-                    job->ahead = (done + columns < stencil->columns ? panels * plane
-                                                                    : stencil->ahead - panel * plane) *
-                                 MS_LANES;
+                    job->ahead = next * MS_LANES;
                     MS_NAME(ms_sum_columns)(job, columns);
                 }
                 for (int64_t c = 0; !output && c < panels; c++)

@@ -105,7 +105,8 @@ MS_INLINE void sum_row(variant how, const ms_row_of_sums *job) {
     const uint32_t count = job->count, tiles = (count + widest(how) - 1) / widest(how);
     const uint32_t narrowest = count / tiles, wider = count % tiles;
     /* A line holds two vectors of float16 results, or two pixels. */
-    const int pace = widest(how) * (how.pairing == PIXELS ? MS_LANES : how.parts) / MS_PARTS / 2 + 2;
+    const int parts = widest(how) * (how.pairing == PIXELS ? MS_LANES : how.parts);
+    const int pace = parts / MS_PARTS / 2 + 2;
     const float *staged = job->staged;
     size_t at = 0;
     for (uint32_t i = 0; i < tiles; i++) {

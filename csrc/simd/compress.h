@@ -11,10 +11,10 @@
 #define MS_ORDER(m)                                                                \
     MS_KEPT(m, 1) | MS_KEPT(m, 2) | MS_KEPT(m, 3) | MS_KEPT(m, 4) | MS_KEPT(m, 5) | \
         MS_KEPT(m, 6) | MS_KEPT(m, 7)
-#define MS_FOUR(of, m, step) of(m), of(m + step), of(m + 2 * step), of(m + 3 * step)
 #define MS_ORDERS_4(m) MS_ORDER(m), MS_ORDER(m + 1), MS_ORDER(m + 2), MS_ORDER(m + 3)
 #define MS_ORDERS_16(m) MS_ORDERS_4(m), MS_ORDERS_4(m + 4), MS_ORDERS_4(m + 8), MS_ORDERS_4(m + 12)
-#define MS_ORDERS_64(m) MS_FOUR(MS_ORDERS_16, m, 16)
+#define MS_ORDERS_64(m) \
+    MS_ORDERS_16(m), MS_ORDERS_16(m + 16), MS_ORDERS_16(m + 32), MS_ORDERS_16(m + 48)
 static const uint64_t ms_kept_lanes[256] = {MS_ORDERS_64(0), MS_ORDERS_64(64), MS_ORDERS_64(128),
                                             MS_ORDERS_64(192)};
 #endif
@@ -27,7 +27,8 @@ MS_INLINE size_t part_store_kept(uint32_t *to, ms_mask keep, ms_bits x) {
     return (size_t)__builtin_popcount(mask);
 #elif defined(MS_ISA_AVX2)
     const unsigned mask = (unsigned)_mm256_movemask_ps((ms_part)keep);
-    part_store(to, _mm256_permutevar8x32_ps((ms_part)x, (__m256i)part_load_u8(ms_kept_lanes + mask)));
+    const ms_bits order = part_load_u8(ms_kept_lanes + mask);
+    part_store(to, _mm256_permutevar8x32_ps((ms_part)x, (__m256i)order));
     return (size_t)__builtin_popcount(mask);
 #else
     size_t count = 0;

@@ -24,7 +24,8 @@ MS_INLINE void weave(int channels, uint16_t *restrict to, const uint16_t *restri
         }
     }
     for (; i < count; i++)
-        for (int c = 0; c < NARROW; c++) to[i * NARROW + c] = c < channels ? from[c * plane + i] : 0;
+        for (int c = 0; c < NARROW; c++)
+            to[i * NARROW + c] = c < channels ? from[c * plane + i] : 0;
 }
 
 MS_ROUTINE(interleave) {

@@ -232,7 +232,8 @@ void MS_NAME(ms_store_tile)(const ms_stream *stream, ms_narrowing how, const uin
         store_run((ms_narrowing){name, MS_AS_IS, 0}, run, lane_stride, tensor, looks_ahead, tile); \
         break;
         switch (how.type) {
-            EACH_INTEGER(STORE) STORE(MS_BOOL, ) STORE(MS_INT8_AS_FLOAT, ) STORE(MS_UINT8_AS_FLOAT, )
+            EACH_INTEGER(STORE) STORE(MS_BOOL, )
+            STORE(MS_INT8_AS_FLOAT, ) STORE(MS_UINT8_AS_FLOAT, )
         default: MS_FOR_FLOAT(store_run, how, run, lane_stride, tensor, looks_ahead, tile)
         }
     }
