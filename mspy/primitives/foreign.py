@@ -49,6 +49,15 @@ def without_fallback() -> Iterator[None]:
         _fallback_allowed.reset(token)
 
 
+@contextlib.contextmanager
+def _naming_for_onnx() -> Iterator[None]:
+    """mspy keeps a name of any bytes, but the package's messages hold only UTF-8."""
+    try:
+        yield
+    except UnicodeEncodeError as error:
+        raise ModelError(f"the name `{error.object}` is not UTF-8") from None
+
+
 class Foreign(Op):
     op_type: str
     domain: str = ""
@@ -147,6 +156,7 @@ class Foreign(Op):
         whole = any(node.op_type == self.op_type for node in model.graph.node)
         return None if whole else bytes(model.SerializeToString())
 
+    @_naming_for_onnx()
     def _typed_model(self, types: tuple[Type | None, ...], symbols: dict[str, Dim]) -> Any:
         import onnx
 
@@ -157,6 +167,7 @@ class Foreign(Op):
                 model.graph.initializer.append(onnx.numpy_helper.from_array(array, info.name))
         return model
 
+    @_naming_for_onnx()
     def _model(self, present: Sequence[bool]) -> Any:
         import onnx
         from google.protobuf.message import DecodeError
@@ -169,14 +180,11 @@ class Foreign(Op):
             node.attribute.extend(map(onnx.AttributeProto.FromString, self.protos))
         except DecodeError:
             raise ModelError("one of its attributes is damaged") from None
-        try:
-            ends = [
-                [onnx.ValueInfoProto(name=n) for n in side if n]
-                for side in ([*names, *self.captured], outputs)
-            ]
-            imports = [onnx.helper.make_opsetid(*pair) for pair in self.opsets]
-        except UnicodeEncodeError as error:
-            raise ModelError(f"the name `{error.object}` is not UTF-8") from None
+        ends = [
+            [onnx.ValueInfoProto(name=n) for n in side if n]
+            for side in ([*names, *self.captured], outputs)
+        ]
+        imports = [onnx.helper.make_opsetid(*pair) for pair in self.opsets]
         return onnx.helper.make_model(
             onnx.helper.make_graph([node], "node", *ends), opset_imports=imports
         )
