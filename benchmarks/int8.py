@@ -2,7 +2,8 @@
 
 Each gets every other sample, and is judged on the rest by its mean distance from onnxruntime's
 float32 run. mspy's model runs on the emulated Ascend310P3, with float16 around the products. A
-peer's runs in onnxruntime, with float32 around them, and its best setting counts. Times are of
+peer's runs in onnxruntime, with float32 around them, and its best setting counts, even
+where NNCF leaves squeeze-and-excitation products in floats. Times are of
 whole processes. MSPY_INT8_CACHE names a folder that keeps the peers' results between runs.
 """
 
@@ -101,19 +102,19 @@ class Case:
         return path, len(products_by_weights(model))
 
     def peers(self):
-        """The distance and the seconds of each setting that quantises every product."""
+        """By setting: the distance, the seconds, and how many products it leaves in floats."""
         cache = Path(os.environ.get("MSPY_INT8_CACHE", self.scratch), f"{self.name}.json")
-        if not cache.exists():
+        results = json.loads(cache.read_text()) if cache.exists() else {}
+        if missing := [setting for setting in SETTINGS if setting not in results]:
             (source, count), samples = self.tidied(), self.saved(self.given)
             script, target = Path(__file__).with_name("int8_peers.py"), self.scratch / "peer.onnx"
-            results = {}
-            for setting in SETTINGS:
+            for setting in missing:
                 usage = whole_process([sys.executable, script, setting, source, samples, target])
-                if products_in_int8(onnx.load(target)) >= count:
-                    distance = self.distance(run(target.read_bytes(), self.unseen))
-                    results[setting] = distance, usage.seconds
+                distance = self.distance(run(target.read_bytes(), self.unseen))
+                left = count - products_in_int8(onnx.load(target))
+                results[setting] = distance, usage.seconds, left
             cache.write_text(json.dumps(results))
-        return json.loads(cache.read_text())
+        return results
 
 
 def products_in_int8(model):
@@ -137,12 +138,12 @@ def everything(names):
     def row(case):
         usage, report = case.prepared("all", case.given)
         ours, peers = case.distance(case.emulated()), case.peers()
-        (nncf, seconds), (ort, _) = (
+        (nncf, seconds, left), (ort, *_) = (
             min(result for setting, result in peers.items() if setting.startswith(peer))
             for peer in ("NNCF", "onnxruntime")
         )
         ratios.append(ours / min(nncf, ort))
-        distances = (f"{x:.4f}" for x in (ours, nncf, ort))
+        distances = f"{ours:.4f}", f"{nncf:.4f}" + f" ({left} left)" * (left > 0), f"{ort:.4f}"
         times = f"{usage.seconds:.1f}", f"{seconds:.1f}"
         return case.name, f"{report['int8_share']:.1%}", *distances, f"{ratios[-1]:.2f}", *times
 
