@@ -41,13 +41,15 @@ class Auditor:
         self._judge = Judge(whole.output_names, judging["metric"], judging["marks"])
         self._has_learnt = False
 
+    def failing(self, graph: Graph, samples: Sequence[Sample]) -> list[Sample]:
+        """With no margin, and sooner than a check would tell."""
+        steps = self._bench_of(graph).steps(samples, self._target)
+        return [step.feed.sample for step in steps if not step.outcome.accurate]
+
     def audit(self, graph: Graph, samples: Sequence[Sample], judged: Collection[Sample]) -> Audit:
         """A stream runs through all `samples`, to reach those that are `judged`."""
-        whole, feedback = self._bench.joined(graph), self._bench.judging["feedback"]
-        subject = Subject(whole)
-        feeder = Feeder(subject.graph, self._options, None, feedback)
-        bench = Bench(subject, self._reference, feeder, self._judge, Stock(whole), False)
-        samples = samples if feedback else [each for each in samples if each in judged]
+        bench = self._bench_of(graph)
+        samples = samples if bench.feeder.feedback else [each for each in samples if each in judged]
         spill, errors, distances, tests = Spill(), [], [], []
         for step in bench.steps(samples, self._target):
             if step.feed.sample in judged:
@@ -58,6 +60,11 @@ class Auditor:
         self._judge.settle()
         self._has_learnt, margin = True, margin_for(errors)
         return Audit(all(test(margin) for test in tests), max(distances))
+
+    def _bench_of(self, graph: Graph) -> Bench:
+        subject = Subject(whole := self._bench.joined(graph))
+        feeder = Feeder(subject.graph, self._options, None, self._bench.judging["feedback"])
+        return Bench(subject, self._reference, feeder, self._judge, Stock(whole), False)
 
     def _amplified(self, bench: Bench, step: Step, spill: Spill) -> _Amplified:
         """Tells whether the sample would pass if each float were so many times as far off."""

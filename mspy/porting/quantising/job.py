@@ -29,7 +29,7 @@ from mspy.support.text import counted
 MODES: Final = "auto", "all"
 _ENOUGH: Final = 12  # Samples.
 _MOST_CALIBRATED, _MOST_HELD_OUT = 256, 64
-_RANKED_ON: Final = {"all": 1, "auto": 6}  # Samples, each of which costs half a run for each layer.
+_RANKED_ON: Final = {"all": 1, "auto": 4}  # Samples, each of which costs half a run for each layer.
 _ESTIMATES: Final = 4
 
 
@@ -77,6 +77,7 @@ class Int8Job:
             for node in self._calibration.subject.nodes
             if isinstance(node.op, AscendProduct)
         ]
+        self._auditor = Auditor(bench, floats)
         self._left = dict(self._calibration.left)
         self._trade_offs: dict[int, TradeOff] = {}  # By how many layers of the order are in int8.
 
@@ -114,9 +115,16 @@ class Int8Job:
         return sensitivities(self._calibration.subject, plans, feeds, ignored)
 
     def _tried(self, count: int) -> Trial:
+        """The report is about the held-out samples, unless they would hide a failure."""
         if not count:
             return self._floats
-        return self._bench.tried(with_plans(self._graph, self._order[:count]), self._floats.options)
+        graph, options = with_plans(self._graph, self._order[:count]), self._floats.options
+        if not self._is_stream:
+            trial = self._bench.tried_on(self._held_out, graph, options)
+            others = [each for each in self._samples if each not in self._held_out]
+            if trial.fails or (trial.report.accurate and not self._auditor.failing(graph, others)):
+                return trial
+        return self._bench.tried(graph, options)
 
     def _everything(self) -> tuple[int, Trial]:
         trial = self._tried(count := len(self._order))
@@ -129,11 +137,11 @@ class Int8Job:
         return count, trial
 
     def _most_that_passes(self) -> tuple[int, Trial]:
-        auditor, judged = Auditor(self._bench, self._floats), set(self._held_out)
+        judged = set(self._held_out)
 
         def fails(count: int) -> bool:
             graph = with_plans(self._graph, self._order[:count])
-            passed, distance = auditor.audit(graph, self._samples, judged)
+            passed, distance = self._auditor.audit(graph, self._samples, judged)
             self._record(count, distance, passed)
             return not passed
 
@@ -145,7 +153,7 @@ class Int8Job:
             count = min(passing, key=lambda k: self._trade_offs[k].forecast_us, default=0)
             if (trial := self._tried(count)).report.accurate or not count:
                 return count, trial
-            # It fails on a sample that it was calibrated on, which must now pass too.
+            # Whichever samples it fails on must now pass with the margin too.
             self._trade_offs[count] = self._trade_offs[count]._replace(passed=False)
             failed = {each.file for each in trial.report.samples if not each.accurate}
             judged.update(each for each in self._samples if each.name in failed)
