@@ -13,7 +13,7 @@ from mspy.formats.loading import weights_files
 from mspy.formats.saving import save_as
 from mspy.ir import Graph
 from mspy.support.errors import FileError, UsageError
-from mspy.support.files import Judge
+from mspy.support.files import Judge, require_outside
 
 # What compiled and sharded folders consist of.
 _STORED: Final = (
@@ -52,11 +52,7 @@ def require_safe_outputs(
                 if _same(path, read) and not (read == source and _entry(path) in spared):
                     raise UsageError(f"the output `{path}` would overwrite {what}", hint=_RENAME)
             for path in folders:
-                if any(each.is_relative_to(_real(path)) for each in (_real(read), _entry(read))):
-                    raise UsageError(
-                        f"the output `{path}` would replace the folder that holds {what}",
-                        hint=f"move it out of the folder, or {_RENAME}",
-                    )
+                require_outside(path, read, what)
 
 
 def save_model(graph: Graph, path: Path, suffix: str, judge: Judge | None = None) -> None:

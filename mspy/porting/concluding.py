@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from mspy.cann.options import AtcOptions
-from mspy.checking.checker import Check
+from mspy.checking.checker import Check, Checked
 from mspy.checking.measures.judge import Metrics
 from mspy.checking.metrics import Marks
 from mspy.checking.report import Fix, Report
@@ -65,7 +65,14 @@ def concluded(
     fix: bool = False,
     proven: Callable[[Fix], object] = lambda _: None,
 ) -> Concluded:
-    report = with_fix(check, proven) if fix else check.run().report
+    checked = check.run(remembers=fix)
+    report = checked.report
+    if fix:
+        report = dataclasses.replace(report, fix=fix_after(check, checked, proven))
+    return conclusion(check, report, options)
+
+
+def conclusion(check: Check, report: Report, options: AtcOptions) -> Concluded:
     for sample in () if report.samples else check.samples:  # ATC may take what mspy cannot run.
         check.feeder.feed(sample, {}, {})
     options = with_shapes_of_run(options, check.feeder)._replace(precision_mode=report.target.mode)
@@ -80,10 +87,11 @@ def fix_of_nothing(report: Report) -> Fix:
     return Fix(True, kept, report.outputs, summary.estimated_us, forecast_us=forecast)
 
 
-def with_fix(check: Check, proven: Callable[[Fix], object] = lambda _: None) -> Report:
+def fix_after(
+    check: Check, checked: Checked, proven: Callable[[Fix], object] = lambda _: None
+) -> Fix:
     """`proven` hears of each fix that holds on all samples, while a better one is sought."""
-    report, bench, outcomes = check.run(remembers=True)
-    fix = fix_of_nothing(report)
+    report, bench, outcomes = checked
     if report.accurate is False and not report.unsupported:
-        fix = Fixer(bench, check.samples, outcomes, report.target, report.seeded).run(proven)
-    return dataclasses.replace(report, fix=fix)
+        return Fixer(bench, check.samples, outcomes, report.target, report.seeded).run(proven)
+    return fix_of_nothing(report)

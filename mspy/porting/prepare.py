@@ -36,10 +36,11 @@ from mspy.porting.preparing.trials import Workbench, renamed
 from mspy.porting.quantising.job import Int8Job, require_quantisable
 from mspy.porting.rescaling.input_ranges import parse_input_range
 from mspy.support.errors import UnsupportedError, UsageError
-from mspy.support.files import StrPath
+from mspy.support.files import StrPath, require_outside
 
 PROFILES: Final = 4  # Huawei advises three or four.
 _MOST_COMPARED: Final = 8  # Samples on which the written model is held to the given one.
+_COMPARED_BEFORE_INT8: Final = 2  # The check of the int8 model holds it to the given one too.
 
 
 def prepare(
@@ -70,7 +71,9 @@ def prepare(
     The samples and ATC's options are given as to `check`. docs/prepare.md has the rest,
     docs/int8.md has `int8`, and docs/decoders.md has `cache_length`, `text` and `tokenizer`.
     """
-    files.require_outside(output, graph, reference)
+    for model in graph, reference:
+        if isinstance(model, str | os.PathLike):
+            require_outside(output, model)
     return job_for(
         load(graph) if isinstance(graph, str | os.PathLike) else graph,
         with_aipp(AtcOptions.of(soc_version, **atc), mean, std, pixel_format),
@@ -199,8 +202,9 @@ class Job:
             bench = Workbench(folder, given, parts.tail, samples, self._seeded, self._judging)
             trial, repairs = bench.settled(parts.model, options, ranges)
             whole, apart, padding = bench.whole(trial.graph), None, None
+            compared = _MOST_COMPARED if self._int8 is None else _COMPARED_BEFORE_INT8
             with contextlib.suppress(UnsupportedError):  # The check lists what cannot be run.
-                apart = difference(whole, feeder, evenly_spaced(samples, _MOST_COMPARED))
+                apart = difference(whole, feeder, evenly_spaced(samples, compared))
                 pairs = [] if samples is plain else list(zip(plain, samples, strict=True))
                 padding = padding_effect(feeder, pairs, self._metric, self._marks)
             int8 = None

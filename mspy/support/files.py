@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from mspy.support.errors import FileError
+from mspy.support.errors import FileError, UsageError
 
 StrPath = str | os.PathLike[str]
 Judge = Callable[[memoryview], None]
@@ -227,3 +227,13 @@ def _writing(path: StrPath) -> Iterator[None]:
             f"cannot write `{path}`: {error.strerror or error}",
             hint="check that its folder exists, is writable and has free space",
         ) from None
+
+
+def require_outside(folder: StrPath, file: StrPath, what: str = "") -> None:
+    """That replacing the folder spares a file that is read, and any link that it is read by."""
+    places = os.path.realpath(file), Path(os.path.realpath(Path(file).parent), Path(file).name)
+    if any(Path(place).is_relative_to(os.path.realpath(folder)) for place in places):
+        raise UsageError(
+            f"the output `{folder}` would replace the folder that holds {what or f'`{file}`'}",
+            hint="move it out of the folder, or give the output another name",
+        )

@@ -10,7 +10,7 @@ from mspy.cann.options import AtcOptions
 from mspy.cann.toolkit import toolkit
 from mspy.checking.measures.judge import Judge
 from mspy.checking.metrics import Marks
-from mspy.checking.report import Report
+from mspy.checking.report import Fix
 from mspy.checking.samples import Sample, Samples
 from mspy.ir import Array, Graph
 from mspy.passes.simplify import simplify
@@ -82,11 +82,13 @@ class TextBench(Workbench):
         worst = [heard.worst_run for heard in self._heard.values() if heard]
         return super()._inputs(options, distinct([*samples, *worst, *self._judge.ranging_runs]))
 
-    def tried(self, graph: Graph, options: AtcOptions, fix: bool = False) -> Trial:
+    def fix_for(self, trial: Trial) -> Fix | None:
+        return self._judge.search(
+            self.file_of(trial.graph), trial.options, self._heard[trial.graph]
+        )
+
+    def tried(self, graph: Graph, options: AtcOptions) -> Trial:
         model, target = self.file_of(graph), target_of(options)
-        if fix:
-            found = self._judge.search(model, options, self._heard[graph])
-            return Trial(graph, options, Report(target, Marks(), "", self._seeded, fix=found))
         self._heard[graph] = heard = self._judge.hear(model, target, hasty=True)
         if heard and not heard.accurate:
             return Trial(graph, options, self._judge.verdict(target, heard))

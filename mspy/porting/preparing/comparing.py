@@ -1,7 +1,8 @@
 """What the exact runs say: that the written model is the given one, and what padding changes."""
 
 import contextlib
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterable, Sequence
 from typing import Any, Final, NamedTuple
 
 import numpy as np
@@ -13,9 +14,9 @@ from mspy.checking.measures.judge import Judge, Metrics
 from mspy.checking.measures.ties import choices_in
 from mspy.checking.metrics import Marks, deviation, is_real
 from mspy.checking.reference import Reference
-from mspy.checking.samples import Feeder, Sample
+from mspy.checking.samples import Feed, Feeder, Sample
 from mspy.checking.subject import Subject, run_plainly
-from mspy.checking.unfolding import Site, SiteRunner
+from mspy.checking.unfolding import Site, SiteRunner, Unfolded
 from mspy.ir import Array, Graph, Node
 from mspy.passes.folding import nested_graphs
 from mspy.passes.simplify import simplify
@@ -51,10 +52,7 @@ class Padding(NamedTuple):
 
 
 def difference(written: Graph, feeder: Feeder, samples: Sequence[Sample]) -> Difference:
-    """Both draw the same numbers. A model that float32 does not settle gets that much room.
-
-    One bit moves a quantised value by a step, so such a model gets the room of a step at each.
-    """
+    """Both draw the same numbers."""
     given = as_pairs(feeder.graph)
     subject, reference = Subject(written), Reference(Subject(given), None)
     _release(written)
@@ -63,28 +61,69 @@ def difference(written: Graph, feeder: Feeder, samples: Sequence[Sample]) -> Dif
         feed = feeder.feed(sample, {}, {})
         unfolded, expected = reference.run(feed)
         _release(given)
-        actual = subject.run(feed.inputs)[1]
+        pair = _Comparison(reference, feed, unfolded, expected, subject.run(feed.inputs)[1])
         _release(written)
-        distances = list(map(_distance, actual, expected))
-        room = [0.0] * len(distances)
-        if not all(each <= TOLERANCE for each in distances) and has_halves(unfolded.graph):
-            folded = _with_constants_in_halves(given, feed.inputs)
-            distances = list(map(min, distances, map(_distance, actual, folded)))
-        if not all(each <= TOLERANCE for each in distances):
-            with contextlib.suppress(Error):
-                second = reference.twice(feed, (), _TIES, expected)[1]
-                room = [_UNSTEADY * each for each in map(_distance, second, expected)]
-            if choices_in(unfolded, Anatomist()):  # Near ties may be sorted otherwise.
-                distances = list(map(min, distances, map(_unordered, actual, expected)))
-        for seed in range(_DRAWS if any(map(_rounds_to_bytes, unfolded.graph.nodes)) else 0):
-            if any(x > max(TOLERANCE, y) for x, y in zip(distances, room, strict=True)):
-                moved = reference.run(feed, _a_step_off(seed))[1]
-                room = list(map(max, room, map(_distance, moved, expected)))
+        if not pair.is_equal and has_halves(unfolded.graph):
+            pair.allow_constants_in_halves(given)
+        if not pair.is_equal:
+            pair.allow_unsteadiness()
+        if not pair.is_equal and any(map(_rounds_to_bytes, unfolded.graph.nodes)):
+            pair.allow_a_step()
         found += [
-            Difference(distance, name, sample.name, distance <= max(TOLERANCE, allowed))
-            for name, distance, allowed in zip(given.output_names, distances, room, strict=False)
+            Difference(distance, name, sample.name, distance <= room)
+            for name, distance, room in zip(
+                given.output_names, pair.distances, pair.room, strict=False
+            )
         ]
     return max(found, key=lambda each: (not each.equal, each.distance), default=Difference(0.0))
+
+
+class _Comparison:
+    """One sample's outputs from both models. Each allowance takes more runs of the given one."""
+
+    def __init__(
+        self,
+        reference: Reference,
+        feed: Feed,
+        unfolded: Unfolded,
+        expected: list[Array],
+        actual: list[Any],
+    ) -> None:
+        self._reference, self._feed, self._unfolded = reference, feed, unfolded
+        self._expected, self._actual = expected, actual
+        self.distances = list(map(_distance, actual, expected))
+        self.room = [TOLERANCE] * len(self.distances)
+
+    @property
+    def is_equal(self) -> bool:
+        return all(map(operator.le, self.distances, self.room))
+
+    def allow_constants_in_halves(self, given: Graph) -> None:
+        """A 16-bit file means its constants in 16 bits. In 32, a table of indices may differ."""
+        inputs = self._feed.inputs
+        shapes = {x.name: np.shape(array) for x, array in zip(given.inputs, inputs, strict=True)}
+        folded = Subject(simplify(given, shapes, exact=True)).run(inputs)[1]
+        self._take_nearer(map(_distance, self._actual, folded))
+
+    def allow_unsteadiness(self) -> None:
+        """A model that float32 does not settle gets that much room."""
+        with contextlib.suppress(Error):
+            self._widen(self._reference.twice(self._feed, (), _TIES, self._expected)[1], _UNSTEADY)
+        if choices_in(self._unfolded, Anatomist()):  # Near ties may be sorted otherwise.
+            self._take_nearer(map(_unordered, self._actual, self._expected))
+
+    def allow_a_step(self) -> None:
+        """One bit moves a quantised value by a step, so the model gets the room of one at each."""
+        for seed in range(_DRAWS):
+            if not self.is_equal:
+                self._widen(self._reference.run(self._feed, _a_step_off(seed))[1])
+
+    def _take_nearer(self, distances: Iterable[float]) -> None:
+        self.distances = list(map(min, self.distances, distances))
+
+    def _widen(self, other: list[Array], times: float = 1) -> None:
+        moved = (times * each for each in map(_distance, other, self._expected))
+        self.room = list(map(max, self.room, moved))
 
 
 def padding_effect(
@@ -140,15 +179,6 @@ def _a_step_off(seed: int) -> SiteRunner:
         return (np.asarray(y + steps).astype(y.dtype), *results[1:])
 
     return run
-
-
-def _with_constants_in_halves(graph: Graph, inputs: list[Array]) -> list[Any]:
-    """The outputs if only what depends on the data runs in float32.
-
-    A 16-bit file means its constants in 16 bits: a table of indices may come out otherwise in 32.
-    """
-    shapes = {x.name: np.shape(array) for x, array in zip(graph.inputs, inputs, strict=True)}
-    return Subject(simplify(graph, shapes, exact=True)).run(inputs)[1]
 
 
 def _cut_back(actual: Array, expected: Array) -> Array:

@@ -12,7 +12,7 @@ from mspy.formats.loading import load
 from mspy.formats.saving import save
 from mspy.ir import Graph
 from mspy.porting.preparing.report import Preparation
-from mspy.support.errors import UnsupportedError, UsageError
+from mspy.support.errors import UnsupportedError
 from mspy.support.files import StrPath
 from mspy.support.folders import FolderKind, OpenFolder
 from mspy.support.text import finite_json
@@ -45,17 +45,6 @@ trap 'find "$copy" -maxdepth 1 -name "*.om" -exec cp {} "$home" \\; ; rm -rf "$c
 cp -- * "$copy"
 cd "$copy"
 """
-
-
-def require_outside(folder: StrPath, *models: Graph | StrPath | None) -> None:
-    for model in models:
-        if isinstance(model, str | os.PathLike) and Path(model).resolve().is_relative_to(
-            Path(folder).resolve()
-        ):
-            raise UsageError(
-                f"the output `{folder}` would replace the folder that holds `{model}`",
-                hint="move it out of the folder, or give the output another name",
-            )
 
 
 def written(folder: OpenFolder, name: str, graph: Graph) -> Graph:

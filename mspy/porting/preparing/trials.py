@@ -12,12 +12,13 @@ from mspy.cann.options import AtcOptions
 from mspy.cann.parser import examine
 from mspy.cann.shapes import Shapes
 from mspy.cann.toolkit import toolkit
-from mspy.checking.report import Output, Report
+from mspy.checking.checker import Check, Checked
+from mspy.checking.report import Fix, Output, Report
 from mspy.checking.samples import Feeder, Sample, evenly_spaced
 from mspy.checking.subject import Subject, all_nodes
 from mspy.device import chip_named
 from mspy.ir import Array, Graph
-from mspy.porting.concluding import check_with
+from mspy.porting.concluding import conclusion, fix_after, new_check
 from mspy.porting.preparing.comparing import Difference
 from mspy.porting.preparing.folder import MODEL, TAIL, command_line, finish, written
 from mspy.porting.preparing.report import Preparation, Repair
@@ -65,6 +66,7 @@ class Workbench:
         self._tail = None if tail is None else written(folder, TAIL, tail)
         self._on_host = () if tail is None else tuple(n.name for n in all_nodes(self._tail or tail))
         self._written: tuple[Graph, Graph] | None = None  # A graph, and its file as read.
+        self._failed: tuple[Graph, Check, Checked] | None = None  # The latest trial, if it failed.
 
     def held_to(self, reference: Graph) -> None:
         """Judge by this model from now on, unless the user has named one."""
@@ -116,14 +118,27 @@ class Workbench:
         finish(self._folder, output, trial.options, report)
         return report
 
-    def tried(self, graph: Graph, options: AtcOptions, fix: bool = False) -> Trial:
-        samples = None if self._seeded else self._samples
-        if self._tail is None:
-            report = check_with(self.file_of(graph), samples, options, fix=fix, **self.judging)
-            return Trial(graph, options, report)
-        both = self.as_run(options)
-        report = check_with(self.whole(graph), self._samples, both, fix=fix, **self.judging)
-        return Trial(graph, options, self._of_the_device(report, graph, options))
+    def tried(self, graph: Graph, options: AtcOptions) -> Trial:
+        return self.tried_on(self._samples, graph, options)
+
+    def tried_on(self, samples: Sequence[Sample], graph: Graph, options: AtcOptions) -> Trial:
+        self._failed = None
+        inputs, as_run = None if self._seeded and not self._tail else samples, self.as_run(options)
+        check = new_check(self.whole(graph), inputs, as_run, **self.judging)
+        checked = check.run(remembers=True)
+        report = conclusion(check, checked.report, as_run).report
+        report = self._of_the_device(report, graph, options) if self._tail else report
+        if (trial := Trial(graph, options, report)).fails:
+            self._failed = graph, check, checked
+        return trial
+
+    def fix_for(self, trial: Trial) -> Fix | None:
+        """The search goes on from the trial's check, unless a later one has taken its memory."""
+        if self._failed is None or self._failed[0] is not trial.graph:
+            self.tried(trial.graph, trial.options)
+        assert self._failed is not None
+        fix, host = fix_after(*self._failed[1:]), set(self._on_host)
+        return fix._replace(keep_dtype=tuple(name for name in fix.keep_dtype if name not in host))
 
     def _of_the_device(self, report: Report, graph: Graph, options: AtcOptions) -> Report:
         host, target = set(self._on_host), report.target._replace(keep_dtype=options.keep_dtype)
@@ -134,9 +149,6 @@ class Workbench:
                 if nodes := tuple(name for name in each.nodes if name not in host):
                     yield each._replace(nodes=nodes)
 
-        fix = report.fix
-        if fix is not None:
-            fix = fix._replace(keep_dtype=tuple(n for n in fix.keep_dtype if n not in host))
         return dataclasses.replace(
             report,
             target=target,
@@ -145,7 +157,6 @@ class Workbench:
             refusals=merged([*own.refusals, *on_device(report.refusals)]),
             hazards=merged([*own.hazards, *on_device(report.hazards)]),
             aicpu=tuple(each for each in report.aicpu if each.node not in host),
-            fix=fix,
         )
 
     def repaired(self, first: Trial, input_range: InputRanges) -> tuple[Trial, list[Repair]]:
@@ -155,7 +166,7 @@ class Workbench:
             rows.append(repair_of("rescaled", rescaled.report))
             best = rescaled if rescaled.share <= first.share else first
         chosen = int(best is not first)
-        if best.fails and (fix := self.tried(best.graph, best.options, True).report.fix):
+        if best.fails and (fix := self.fix_for(best)):
             options, change = None, None
             if fix.passed:
                 kept = counted(len(fix.keep_dtype), "node")
