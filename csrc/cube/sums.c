@@ -48,7 +48,9 @@ MS_INLINE void tile(variant how, int width, const ms_row_of_sums *job, const flo
     ms_part sums[MOST_WIDTH][MOST_PARTS], w[MOST_PARTS];
     EACH_RESULT(r) EACH_PART(p) sums[r][p] = part_splat(0.0f);
     const float *weights = job->weights;
+#if MS_PARTS < 4 /* Elsewhere a term is long enough. */
 #pragma GCC unroll 2
+#endif
     for (const size_t *offset = job->offsets, *end = offset + job->terms; offset < end; offset++) {
         const float *a = staged + *offset;
         __asm__("" : "+r"(a)); /* Else each sum gets an address of its own. */
@@ -137,5 +139,5 @@ void MS_NAME(ms_sum_columns)(const ms_row_of_sums *job, size_t columns) {
     const size_t parts = (columns + MS_PART_LANES - 1) / MS_PART_LANES;
     if (MS_PARTS == 2 && parts == 3) sum_at_any_step(COLUMNS, 3, job);
     else if (parts > USUAL / 2) sum_at_any_step(COLUMNS, USUAL, job);
-    else sum_at_any_step(COLUMNS, USUAL / 2, job);
+    else sum_row((variant){COLUMNS, USUAL / 2, 0}, job);
 }

@@ -22,8 +22,7 @@ _STENCIL, _TERM = map(Struct, ("ms_stencil", "ms_term"))
 _MOST_THIN_COLUMNS: Final = 4
 _FEWEST_THIN_PIXELS: Final = 32  # In a row.
 # `direct` is for a shallow or narrow product, over an image that repays widening all its weights.
-_MOST_DIRECT_DEPTH: Final = 96
-_MOST_DIRECT_PANELS: Final = 2
+_DIRECT_SHAPES: Final = (48, math.inf), (96, 8), (math.inf, 2)  # The most depth and panels.
 _FEWEST_DIRECT_PIXELS: Final = 512
 _MOST_DIRECT_WEIGHTS: Final = 2048  # Vectors.
 _MOST_PICTURE_WEIGHTS: Final = 6144
@@ -87,12 +86,12 @@ def _in_rows(product: Product, node: Node) -> Product:
 
 def _suits_direct(product: Product) -> bool:
     depth, panels = product.a.ori_shape[1] * product.b_taps.size, len(product.panels.b)
-    if product.b.format is Format.FRACTAL_Z_C04:  # The product gathers these weights one by one.
-        return depth * panels <= _MOST_PICTURE_WEIGHTS
+    large = product.y.size * product.x.size >= _FEWEST_DIRECT_PIXELS
+    if not large:  # The product gathers weights of this layout one by one.
+        return product.b.format is Format.FRACTAL_Z_C04 and depth * panels <= _MOST_PICTURE_WEIGHTS
     return (
-        (depth <= _MOST_DIRECT_DEPTH or panels <= _MOST_DIRECT_PANELS)
+        any(depth <= deepest and panels <= widest for deepest, widest in _DIRECT_SHAPES)
         and depth * panels <= _MOST_DIRECT_WEIGHTS
-        and product.y.size * product.x.size >= _FEWEST_DIRECT_PIXELS
         and product.x.size >= LANES
     )
 
