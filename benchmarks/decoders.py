@@ -22,6 +22,7 @@ from pathlib import Path
 
 import make_decoder
 import numpy as np
+import onnx
 import peers
 from harness import MSPY, corpus, machine, print_table, whole_process
 from peers import THREADS, onnxruntime
@@ -84,9 +85,11 @@ def speed(args, scratch):
     print_table(("one step", "ms", "of the fastest peer's"), rows)
 
 
-def session(path):
+def session(path, optimised=True):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = THREADS, 3
+    if not optimised:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     made = onnxruntime.InferenceSession(path, options)
     return lambda fed: made.run(None, {x.name: fed[x.name] for x in made.get_inputs()})
 
@@ -111,6 +114,23 @@ def as_prepared(run, ports, tokens):
     return np.array(rows, np.float64)
 
 
+def in_float64(path):
+    """The export's own nodes and weights, with no float32 left between them."""
+    model = onnx.load(path)
+    graph, single, double = model.graph, onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE
+    attributes = [each for node in graph.node for each in node.attribute]
+    for tensor in *graph.initializer, *(each.t for each in attributes if each.HasField("t")):
+        if tensor.data_type == single:
+            array = onnx.numpy_helper.to_array(tensor).astype(np.float64)
+            tensor.CopyFrom(onnx.numpy_helper.from_array(array, tensor.name))
+    for cast in (each for each in attributes if (each.name, each.i) == ("to", single)):
+        cast.i = double
+    for kind in (x.type.tensor_type for x in (*graph.input, *graph.output, *graph.value_info)):
+        kind.elem_type = double if kind.elem_type == single else kind.elem_type
+    run = session(model.SerializeToString(), optimised=False)
+    return lambda fed: run({k: x.astype(float) if x.dtype == "f" else x for k, x in fed.items()})
+
+
 def log_softmax(logits):
     shifted = logits - logits.max(-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
@@ -133,14 +153,19 @@ def accuracy(args, scratch):
         divergences.extend((np.exp(theirs) * (theirs - ours)).sum(-1))
     row = f"{len(same):,} unseen positions", f"{np.mean(same):.1%}", f"{np.mean(divergences):.1e}"
     print_table(("emulated", "onnxruntime's token", "mean KL"), [row])
+    equality(args.folder, export, ports, texts[0][:STEPPED])
 
-    tokens = texts[0][:STEPPED]
+
+def equality(folder, export, ports, tokens):
+    """The export's own distance from a run in float64 shows how much float32 leaves open."""
     whole, stepped = (as_exported(export, ports, parts) for parts in ([tokens], tokens[:, None]))
-    written = as_prepared(session(args.folder / "model.onnx"), ports, tokens)
+    written = as_prepared(session(folder / "model.onnx"), ports, tokens)
+    truth = as_exported(in_float64(corpus("field/smollm2.onnx")), ports, [tokens])
     pairs = {
         "prepared and stepped, from the export stepped": (written, stepped),
-        "prepared and stepped, from the export run whole": (written, whole),
         "the export stepped, from the export run whole": (stepped, whole),
+        "the export stepped, from its run in float64": (stepped, truth),
+        "prepared and stepped, from that run": (written, truth),
     }
     rows = [
         (name, f"{np.linalg.norm(a - b) / np.linalg.norm(b):.1e}", f"{abs(a - b).max():.1e}")
