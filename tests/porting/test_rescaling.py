@@ -229,6 +229,14 @@ def test_a_guarded_norm_serves_rows_of_any_size(norm, chip):
         assert_same_rows(model, original, feed)
 
 
+def test_a_guard_is_truer_to_the_epsilon_where_no_row_is_faint():
+    original = rows_model(NORMS["rms"])
+    model, rules = repaired(original, rows_of(1, 3000))
+    spikes = {"x": 3000 * np.eye(64, dtype=np.float32)}
+    assert "guard_norm" in rules
+    assert distance(oracle(model, spikes), oracle(original, spikes)) < 4e-7
+
+
 def test_a_guarded_layer_norm_is_still_the_pattern_that_gets_fused():
     model, _ = repaired(rows_model(NORMS["layer"]), rows_of(0.02, 1, 1000))
     ending = ["ReduceMean", "Sub", "Pow", "ReduceMean", "Add", "Sqrt", "Div"]

@@ -1,6 +1,7 @@
 """Mending float16's overflow and underflow in the model itself, by powers of two."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Final, NamedTuple, TypeAlias
 
@@ -104,7 +105,7 @@ class _Repair:
         spans = self._needs.spans
         with self._adding_nodes():
             for norm in norms_to_guard(self._needs, self._real):
-                guard(norm)
+                guard(norm, self._needs.of_norm(norm).least if self._real else math.inf)
                 self._note("guard_norm", norm.nodes[0])
             for product in [
                 node for node in self._products if forms.gains_by_centring(node, spans)

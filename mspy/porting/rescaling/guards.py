@@ -24,6 +24,9 @@ from mspy.primitives.math.unary import Abs
 
 _PEAK: Final = 128.0  # Its square leaves two doublings of room.
 _TOLERANCE: Final = 8e-6  # The most that the epsilon may weigh in a row that was brought down.
+_FINE_TOLERANCE: Final = 5e-7  # Where faint rows have the room. It is lost in float32's rounding.
+_SPARE: Final = 2  # The doublings that the faintest rows' squares then keep.
+_LEAST_EPSILON: Final = 2.0**-20  # A quarter of it is still not 0 in float16.
 _LEAST_FLOOR: Final = 2.0**-40
 _LEAST_PLAY: Final = 16  # The doublings that one exponent must leave around the samples' squares.
 
@@ -43,8 +46,11 @@ def norms_to_guard(needs: Needs, real: bool) -> list[Norm]:
     return [norm for norm, room in rooms.items() if norm in strained or room.proven < 0]
 
 
-def guard(norm: Norm) -> None:
-    """Put the scaling of its rows before the norm, in place."""
+def guard(norm: Norm, lift: float = math.inf) -> None:
+    """Put the scaling of its rows before the norm, in place.
+
+    `lift` is the doublings that the squares of its faintest rows need, where real samples tell.
+    """
     first, x, axes, length = norm.nodes[0], norm.x, list(norm.axes), count(norm.x, norm.axes)
     assert first.graph is not None
     centres_inside = getattr(first.op, "centred", False)
@@ -56,8 +62,13 @@ def guard(norm: Norm) -> None:
     )
     peak = 2.0 ** math.floor(math.log2(peak))
     least = peak**2 / (1 if norm.sums else length)  # The least mean square of a row at that peak.
-    floor = max(math.sqrt(norm.epsilon / (_TOLERANCE * least)), _LEAST_FLOOR)
-    floor = 2.0 ** math.ceil(math.log2(floor))
+    most = _TOLERANCE * least
+    low, fine = (
+        math.ceil(math.log2(max(math.sqrt(norm.epsilon / scaled), _LEAST_FLOOR)))
+        for scaled in (most, min(max(_FINE_TOLERANCE * least, _LEAST_EPSILON), most))
+    )
+    # A higher floor is truer to the epsilon, and a lower one lifts faint rows further.
+    floor = 2.0 ** math.floor(min(max(-(lift + _SPARE) / 2, low), fine))
 
     def centred(value: Value) -> Value:
         return Sub()(value, ReduceMean()(value, axes))
