@@ -3,7 +3,7 @@
 Each gets every other sample, and is judged on the rest by its mean distance from onnxruntime's
 float32 run. mspy's model runs on the emulated Ascend310P3, with float16 around the products. A
 peer's runs in onnxruntime, with float32 around them, and its best setting counts, even
-where NNCF leaves squeeze-and-excitation products in floats. Times are of
+if it leaves some products in floats. Times are of
 whole processes. MSPY_INT8_CACHE names a folder that keeps the peers' results between runs.
 """
 
@@ -96,8 +96,13 @@ class Case:
         options.optimized_model_filepath, options.log_severity_level = str(path), 3
         onnxruntime.InferenceSession(model.SerializeToString(), options)
         model = onnx.shape_inference.infer_shapes(onnx.load(path))
+        values = model.graph.value_info
+        shapes = {x.name: [d.dim_value for d in x.type.tensor_type.shape.dim] for x in values}
         for k, node in enumerate(model.graph.node):
             node.name = f"{node.op_type}_{k}"
+            if node.op_type == "GlobalAveragePool":  # Else NNCF skips squeeze-and-excitation.
+                node.op_type, window = "AveragePool", shapes[node.input[0]][2:]
+                node.attribute.append(onnx.helper.make_attribute("kernel_shape", window))
         onnx.save(model, path)
         return path, len(products_by_weights(model))
 

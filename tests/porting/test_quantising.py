@@ -193,7 +193,7 @@ def test_held_out_samples_leave_no_trace_in_the_model(ready):
     held_out = mspy.prepare(graph, ready, given, int8="all").int8.held_out
     before = (ready / "model.onnx").read_bytes()
     for name in held_out:
-        given[int(name.split()[1])]["x"] *= 50
+        given[int(name.split()[1])]["x"][0, :2] += 50, -50  # Its mean, and so its turn, stays.
     assert not mspy.prepare(graph, ready, given, int8="all").passed
     assert (ready / "model.onnx").read_bytes() == before
 
@@ -232,7 +232,8 @@ def test_in_a_branch_and_before_a_tail(ready):
         i = NonZero(x)  j = Transpose(i)  y = GatherND(h, j)"""
     model = model_of(body, (8, 8), zero=f32(0), w=drawn(8, 8), u=drawn(8, 8, seed=1))
     given = samples(8, 8)
-    given[2]["x"] = -np.abs(given[2]["x"])  # It is held out, and alone takes the other branch.
+    given[0]["x"] -= 2
+    given[1]["x"] = -np.abs(given[1]["x"])  # It is held out, and alone takes the other branch.
     report = mspy.prepare(read(model), ready, given, "Ascend310B4", int8="all")
     assert report.accurate and report.tail and report.int8_share == 1
     (((name,), why),) = changed(report, "int8_left")

@@ -21,6 +21,7 @@ from mspy.porting.quantising.calibration import Calibration
 from mspy.porting.quantising.pricing import Forecaster
 from mspy.porting.quantising.report import LayerReport, Quantisation, TradeOff
 from mspy.porting.quantising.sensitivity import sensitivities
+from mspy.porting.quantising.splitting import split
 from mspy.porting.quantising.writing import LayerPlan, with_plans
 from mspy.primitives.nn.ascend_int8 import AscendProduct
 from mspy.support.errors import UsageError
@@ -28,7 +29,6 @@ from mspy.support.text import counted
 
 MODES: Final = "auto", "all"
 _ENOUGH: Final = 12  # Samples.
-_MOST_CALIBRATED, _MOST_HELD_OUT = 256, 64
 _RANKED_ON: Final = {"all": 1, "auto": 4}  # Samples, each of which costs half a run for each layer.
 _ESTIMATES: Final = 4
 
@@ -50,16 +50,6 @@ def require_quantisable(mode: str, target: Target, samples: int) -> None:
                 f"{target.chip.name} has no {name} in {cann.release}, so it cannot run int8",
                 hint="leave out --int8, or name another chip or toolkit",
             )
-
-
-def split(samples: Sequence[Sample], is_stream: bool) -> tuple[list[Sample], list[Sample]]:
-    """Those to calibrate on, and a third to hold out: a stream's end, or a fixed draw."""
-    count = min(-(-len(samples) // 3), _MOST_HELD_OUT)
-    order = np.random.default_rng(0).permutation(len(samples))
-    held = set(range(len(samples))[-count:] if is_stream else order[:count])
-    rest = [each for k, each in enumerate(samples) if k not in held]
-    rest = rest if is_stream else list(evenly_spaced(rest, _MOST_CALIBRATED))
-    return rest, [samples[k] for k in sorted(held)]
 
 
 class Int8Job:

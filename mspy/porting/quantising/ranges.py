@@ -29,6 +29,7 @@ _MOST_HEADROOM: Final = 1.5  # Of any channel, over the range of the whole tenso
 _LEAST_TAIL: Final = 0.05  # A tail's width, over the extreme, however alike the samples are.
 _STIRRING: Final = 0.3  # Of the usual channel's extreme, which any channel may come to.
 _TIED: Final = 0.005  # Extremes that lie so close, for their size, are at a bound such as ReLU's.
+_FAINT: Final = 0.1  # Of the median channel's deviation.
 _MOST_COLUMNS: Final = 64  # Of a matrix, by which the weights' error is estimated.
 _SILENT_STEP: Final = 1 / 16  # For a tensor that held only zeros.
 
@@ -61,6 +62,9 @@ class _ErrorModel:
         self._gains, self._peaks = np.zeros(len(self._variance)), list[tuple[Array, float]]()
         for product in layer.products:
             matrix = product.matrix()
+            if matrix.shape[2] == 1 < len(matrix):
+                # A depthwise product mixes no channels, so its weights do not tell which matter.
+                matrix = _levelled(matrix, self._variance)
             self._gains += np.einsum("goct,goct->gc", matrix, matrix).ravel()
             some = np.abs(matrix[:, :: -(-matrix.shape[1] // _MOST_COLUMNS)]).max(3)
             self._peaks.append((some, matrix.shape[1] / some.shape[1] * matrix.shape[3]))
@@ -135,6 +139,13 @@ class _ErrorModel:
             power = (self._variance / steps**2).reshape(len(peaks), -1).sum(1)
             total += count * float((largest.astype(float) ** 2).sum(1) @ power)
         return _COMPENSATED * total / 127**2 / 12
+
+
+def _levelled(matrix: Array, variance: Array) -> Array:
+    """Each group scaled so that its channel counts as much as any other, unless it is dead."""
+    spread = np.sqrt(variance + (_FAINT**2 * np.median(variance) or variance.max() or 1))
+    norms = np.sqrt(np.einsum("goct,goct->g", matrix, matrix)) * spread
+    return np.asarray(matrix / np.where(norms > 0, norms, 1).reshape(-1, 1, 1, 1), matrix.dtype)
 
 
 def _levels(offset: int) -> Array:
