@@ -13,7 +13,7 @@ def compiled(corpus, name, **options):
     (expected,) = np.load(corpus(f"onnx/{name}.expected.npz")).values()
     shapes = {key: array.shape for key, array in inputs.items()}
     program = mspy.compile(mspy.load(corpus(f"onnx/{name}.onnx")), input_shape=shapes, **options)
-    assert program.summary.aicpu == []
+    assert all("IsNaN" in name for name in program.summary.aicpu)  # The 310P has no such kernel.
     (actual,) = program.run(inputs).values()
     return program, actual, expected
 
