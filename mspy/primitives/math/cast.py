@@ -116,3 +116,7 @@ class BitCast(Elementwise, onnx=Onnx("BitCast", 26)):
 
     def kernel(self, x: Array) -> Array:
         return x.view(self.to)
+
+
+def cast_to(dtype: DType, x: Value) -> Value:
+    return x if x.dtype == dtype else Cast(to=dtype)(x)

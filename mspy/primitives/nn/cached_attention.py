@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from mspy.ir import Dim, ListType, TensorType, Value, dims
-from mspy.ir.dtypes import BOOL, FLOAT32, FLOATS, HALVES, INT64, INTEGERS, DType
+from mspy.ir.dtypes import BOOL, FLOAT32, FLOATS, HALVES, INT64, INTEGERS
 from mspy.primitives.composite import Derived
 from mspy.primitives.contract._shapes import same_dim
 from mspy.primitives.contract.build import constant
@@ -12,7 +12,7 @@ from mspy.primitives.contract.operands import require_choice, require_rank, same
 from mspy.primitives.contract.sharding import Signature
 from mspy.primitives.control.sequence import SequenceAt
 from mspy.primitives.math.arithmetic import Add, Maximum, Mul, Sub
-from mspy.primitives.math.cast import Cast
+from mspy.primitives.math.cast import cast_to
 from mspy.primitives.math.logic import GreaterEqual, Less, LogicalAnd, LogicalNot, Select
 from mspy.primitives.math.products import MatMul
 from mspy.primitives.math.reduce import ReduceAny
@@ -26,12 +26,8 @@ from mspy.support.errors import ModelError
 _heads_first = Transpose(perm=(0, 2, 1, 3))
 
 
-def _as(dtype: DType, x: Value) -> Value:
-    return x if x.dtype == dtype else Cast(to=dtype)(x)
-
-
 def _column(lengths: Value) -> Value:
-    return reshape(_as(INT64, lengths), (lengths.tensor.require(INTEGERS).size, 1))
+    return reshape(cast_to(INT64, lengths), (lengths.tensor.require(INTEGERS).size, 1))
 
 
 def _fitted(x: Value, length: Dim, axis: int = -1) -> Value:
@@ -66,17 +62,17 @@ def _attend(
         raise ModelError(f"{heads} heads do not divide among {groups} key heads")
     wide = FLOAT32 if dtype in HALVES else dtype
     zero, rows = constant(0, wide), seen.shape[0]
-    grouped = reshape(_as(wide, query), (batch, groups, heads // groups, depth))
-    scores = Mul()(MatMul(transpose_b=True)(grouped, _as(wide, keys)), constant(scale, wide))
+    grouped = reshape(cast_to(wide, query), (batch, groups, heads // groups, depth))
+    scores = Mul()(MatMul(transpose_b=True)(grouped, cast_to(wide, keys)), constant(scale, wide))
     if bias is not None:
         split = (1, 1) if bias.shape[1] == 1 else grouped.shape[1:3]
-        scores = Add()(scores, reshape(_as(wide, bias), (bias.shape[0], *split, length)))
+        scores = Add()(scores, reshape(cast_to(wide, bias), (bias.shape[0], *split, length)))
     across = reshape(seen, (rows, 1, 1, length))
     weights = Softmax()(Select()(across, scores, constant(-math.inf, wide)))
     # Unused cache may hold NaN, and a sequence that sees nothing gives zeros.
     weights = Select()(ReduceAny()(across, [-1]), weights, zero)
-    clean = Select()(reshape(seen, (rows, 1, length, 1)), _as(wide, values), zero)
-    return _as(dtype, reshape(MatMul()(weights, clean), (batch, heads, values.shape[3])))
+    clean = Select()(reshape(seen, (rows, 1, length, 1)), cast_to(wide, values), zero)
+    return cast_to(dtype, reshape(MatMul()(weights, clean), (batch, heads, values.shape[3])))
 
 
 class PagedAttention(Derived):
@@ -197,7 +193,7 @@ class IncreFlashAttention(Derived):
             inside = LogicalAnd()(GreaterEqual()(places, start), Less()(places, end))
             seen = LogicalAnd()(inside, GreaterEqual()(start, 0))
         if attn_mask is not None:
-            seen = LogicalAnd()(seen, LogicalNot()(_rows(_as(BOOL, attn_mask), length)))
+            seen = LogicalAnd()(seen, LogicalNot()(_rows(cast_to(BOOL, attn_mask), length)))
         bias = pse_shift and reshape(_fitted(pse_shift, length), (*pse_shift.shape[:2], length))
         operands = reshape(asked, (batch, heads, depth)), _heads_first(keys), _heads_first(values)
         return reshape(_attend(*operands, seen, self.scale_value, bias), query.shape)

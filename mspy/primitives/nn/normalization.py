@@ -24,7 +24,7 @@ from mspy.primitives.contract.operands import (
 )
 from mspy.primitives.contract.sharding import Shard, Signature, broadcast_factors, factors_of
 from mspy.primitives.math.arithmetic import Add, Mul, RealDiv, Sub
-from mspy.primitives.math.cast import Cast
+from mspy.primitives.math.cast import cast_to
 from mspy.primitives.math.products import require_broadcasts_to
 from mspy.primitives.math.reduce import ReduceMean
 from mspy.primitives.math.unary import Reciprocal, Sqrt
@@ -34,12 +34,8 @@ from mspy.support.errors import ModelError
 _EPSILON = float(np.float32(1e-5))
 
 
-def _as(dtype: DType, x: Value) -> Value:
-    return x if x.dtype == dtype else Cast(to=dtype)(x)
-
-
 def _wide(x: Value) -> Value:
-    return _as(FLOAT32, x) if x.dtype in HALVES else x
+    return cast_to(FLOAT32, x) if x.dtype in HALVES else x
 
 
 def _moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value, Value]:
@@ -50,8 +46,8 @@ def _moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value, Value]:
 
 
 def _scaled(y: Value, scale: Value, bias: Value | None, dtype: DType) -> Value:
-    y = Mul()(y, _as(y.dtype, scale))
-    return _as(dtype, y if bias is None else Add()(y, _as(y.dtype, bias)))
+    y = Mul()(y, cast_to(y.dtype, scale))
+    return cast_to(dtype, y if bias is None else Add()(y, cast_to(y.dtype, bias)))
 
 
 def _affine(y: Array, scale: Array, bias: Array | None) -> Array:
@@ -130,7 +126,7 @@ class LayerNorm(OverLastAxes, onnx=Onnx("LayerNormalization", 17)):
         deviation = self.deviation(variance)
         y = _scaled(RealDiv()(centred, deviation), scale, bias, x.dtype)
         statistics = (mean, Reciprocal()(deviation)) if self.num_outputs > 1 else ()
-        return (y, *(_as(self.stash_type, s) for s in statistics))[: self.num_outputs]
+        return (y, *(cast_to(self.stash_type, s) for s in statistics))[: self.num_outputs]
 
 
 class RmsNorm(OverLastAxes, onnx=Onnx("RMSNormalization", 23)):
@@ -248,14 +244,14 @@ class BatchNorm(ByChannel, onnx="BatchNormalization"):
 
     def decompose(self, x: Value, *vectors: Value) -> tuple[Value, ...]:
         wide = _wide(x)
-        scale, bias, mean, variance = (_as_column(_as(wide.dtype, v), x.rank) for v in vectors)
+        scale, bias, mean, variance = (_as_column(cast_to(wide.dtype, v), x.rank) for v in vectors)
         running = []
         if self.training_mode:
             centred, mean, variance = _moments(wide, (0, *range(2, x.rank)))
             for old, new in zip(vectors[2:], (mean, variance), strict=True):
-                kept = Mul()(_as(wide.dtype, old), constant(self.momentum, wide.dtype))
+                kept = Mul()(cast_to(wide.dtype, old), constant(self.momentum, wide.dtype))
                 taken = Mul()(reshape(new, old.shape), constant(1 - self.momentum, wide.dtype))
-                running.append(_as(old.dtype, Add()(kept, taken)))
+                running.append(cast_to(old.dtype, Add()(kept, taken)))
         else:
             centred = Sub()(wide, mean)
         y = _scaled(centred, RealDiv()(scale, self.deviation(variance)), bias, x.dtype)
@@ -272,7 +268,7 @@ class BatchNormPerElement(Normalization, Derived):
         wide = _wide(x)
         for given in statistics:
             same_shape(given.shape, x.shape[1:])
-        scale, bias, mean, variance = (_as(wide.dtype, given) for given in statistics)
+        scale, bias, mean, variance = (cast_to(wide.dtype, given) for given in statistics)
         return _scaled(RealDiv()(Sub()(wide, mean), self.deviation(variance)), scale, bias, x.dtype)
 
 
@@ -383,7 +379,7 @@ class MeanVarianceNorm(Normalization, onnx=Onnx("MeanVarianceNormalization", 9))
     def decompose(self, x: Value) -> Value:
         centred, _, variance = _moments(_wide(x), self.reduced(x.rank))
         deviation = Add()(Sqrt()(variance), constant(self.epsilon, variance.dtype))
-        return _as(x.dtype, RealDiv()(centred, deviation))
+        return cast_to(x.dtype, RealDiv()(centred, deviation))
 
 
 class LpNorm(Op, onnx="LpNormalization"):
