@@ -90,7 +90,7 @@ def run(description, arrays, constant=(), **options):
     built = [executable_for(description, isa=isa, **options)[0] for isa in instruction_sets()]
     best = built[0]
     runs = [best.run(inputs, 1), *(executable.run(inputs, 3) for executable in built)]
-    runs += [neon.run(best, inputs)] if neon.AVAILABLE else []
+    runs += [neon.run(built[-1], inputs)] if neon.AVAILABLE else []  # Portable has its tiles.
     outputs = []
     for tensor, *results in zip(kernel.outputs, *runs, strict=True):
         first, *rest = (from_device(y, tensor.format, tensor.ori_shape) for y in results)
