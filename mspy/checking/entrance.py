@@ -55,6 +55,14 @@ class Entrance:
     def picture_readers(self) -> dict[str, PictureReader]:
         return {name: functools.partial(self._picture, name) for name in self._aipps}
 
+    @property
+    def greys(self) -> dict[str, int]:
+        """For each input behind AIPP, the pixel that comes nearest to being normalised to 0."""
+        return {
+            name: round(np.mean(x.mean[:1] if x.input_format == GREY else x.mean[:3]))
+            for name, x in self._aipps.items()
+        }
+
     def model_shapes(self, given: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
         return {
             name: self._model_shape(name, self._image(name, x).shape)

@@ -95,3 +95,12 @@ def test_through_aipp_the_model_sees_the_normalised_picture(pixel_format):
     (x,) = feeder.feed(feeder.samples("d")[0], {}, {}).inputs
     levels = 4 if pixel_format.startswith("nv") else 0.001
     np.testing.assert_allclose(x, expected, atol=levels / 50)
+
+
+def test_pictures_of_many_widths_are_padded_with_what_normalises_to_zero():
+    for width in 10, 6, 4:
+        Image.fromarray(PIXELS[:, :width]).save(f"d/{width}.png")
+    graph = mspy.trace(lambda x: x.sum((2, 3)), TensorType("f4", [1, 3, 6, W]))
+    report = mspy.prepare(graph, "ready", "d", mean=[100], std=[50], max_profiles=2)
+    assert report.passed and report.padding.samples == report.padding.unchanged == 1
+    assert "pixels of 100" in report.padding.how

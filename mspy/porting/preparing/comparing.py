@@ -49,6 +49,7 @@ class Padding(NamedTuple):
     worst_sample: str
     worst_distance: float
     added_work: float  # The padded inputs' elements over the samples' own, less 1.
+    how: str
 
 
 def difference(written: Graph, feeder: Feeder, samples: Sequence[Sample]) -> Difference:
@@ -158,7 +159,10 @@ def padding_effect(
     worst, name = max(rows, key=lambda row: (row[0].share, row[0].relative_distance))
     unchanged = sum(y.passed for y, _ in rows)
     added = float(sizes[1] / max(sizes[0], 1) - 1)
-    return Padding(len(rows), unchanged, worst.metric, name, worst.relative_distance, added)
+    greys = [f"pixels of {n} to `{x}`" for x, n in feeder.entrance.greys.items() if n]
+    fills = " and ".join(greys + ["zeros"] * (len(greys) < len(feeder.types)))
+    how = f"add {fills} at the end of each axis, up to the smallest profile that holds the input"
+    return Padding(len(rows), unchanged, worst.metric, name, worst.relative_distance, added, how)
 
 
 def _rounds_to_bytes(node: Node) -> bool:

@@ -76,8 +76,10 @@ def _covers(profile: Sequence[int], sizes: Sequence[int]) -> bool:
     return len(profile) == len(sizes) and all(p >= n for p, n in zip(profile, sizes, strict=True))
 
 
-def padded(given: Mapping[str, Any], profiles: Sequence[Case]) -> dict[str, Any]:
-    """With zeros at the end of each axis, up to the smallest profile that holds the sample."""
+def padded(
+    given: Mapping[str, Any], profiles: Sequence[Case], fills: Mapping[str, int] | None = None
+) -> dict[str, Any]:
+    """At the end of each axis, up to the smallest profile that holds it. The usual fill is 0."""
     shapes = {name: np.shape(given[name]) for name in profiles[0] if name in given}
     fitting = [p for p in profiles if all(_covers(p[name], shapes[name]) for name in shapes)]
     if not fitting:
@@ -90,5 +92,5 @@ def padded(given: Mapping[str, Any], profiles: Sequence[Case]) -> dict[str, Any]
     for name, shape in shapes.items():
         if shape != profile[name]:
             widths = [(0, size - n) for n, size in zip(shape, profile[name], strict=True)]
-            result[name] = np.pad(given[name], widths)
+            result[name] = np.pad(given[name], widths, constant_values=(fills or {}).get(name, 0))
     return result

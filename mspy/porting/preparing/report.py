@@ -13,8 +13,6 @@ from mspy.porting.preparing.profiles import Case
 from mspy.porting.quantising.report import Quantisation
 from mspy.support.text import counted, duration
 
-HOW_TO_PAD = "add zeros at the end of each axis, up to the smallest profile that holds the input"
-
 
 class Repair(NamedTuple):
     """One way to run the model on the chip, in the order in which they were tried."""
@@ -62,7 +60,7 @@ class Preparation(Report):
             "changes": [each._asdict() | {"nodes": list(each.nodes)} for each in self.changes],
             "keep_dtype": self.keep_dtype,
             "profiles": [{x: list(shape) for x, shape in each.items()} for each in self.profiles],
-            "padding": self.padding and self.padding._asdict() | {"how": HOW_TO_PAD},
+            "padding": self.padding and self.padding._asdict(),
             "float32_difference": self.difference and self.difference._asdict(),
             "repairs": [each._asdict() for each in self.repairs],
             "tail": self.tail,
@@ -112,7 +110,7 @@ class Preparation(Report):
             return ()
         same = "read the same" if padding.metric == "ctc" else f"still pass by {padding.metric}"
         return (
-            f"to pad, {HOW_TO_PAD}",
+            f"to pad, {padding.how}",
             f"{counted(padding.samples, 'sample')} padded, for {padding.added_work:.0%} more work: "
             f"{padding.unchanged:,} of them {same}",
             "outputs that have grown were cut back to their own sizes, and near ties are forgiven",

@@ -72,7 +72,7 @@ def shaped(
             seen[key] = _case(feeder, sample.name, given)
     if asked.profiles:
         cases: Sequence[Case] = [_filled(case, next(iter(seen.values()))) for case in asked.cases]
-        return Shaped(asked, plain, _padded(plain, cases), [])
+        return Shaped(asked, plain, _padded(plain, cases, feeder), [])
     if len(seen) > 1 and not takes_profiles:
         message = "its shapes depend on its data, which rules out profiles: compiled for ranges"
         return Shaped(Shapes.spanning(seen.values()), plain, plain, [Change("ranges", (), message)])
@@ -91,7 +91,7 @@ def shaped(
     if len(seen) > 1:
         message = f"{counted(len(profiles), 'profile')} for the samples' {len(seen)} shapes"
         changes.append(Change("profiles", (), f"ATC compiles fixed shapes: {message}"))
-    return Shaped(shapes, plain, _padded(plain, profiles), changes)
+    return Shaped(shapes, plain, _padded(plain, profiles, feeder), changes)
 
 
 def _case(feeder: Feeder, name: str, given: Named) -> Case:
@@ -103,10 +103,10 @@ def _filled(case: Case, sample: Case) -> Case:
     return sample | {x: s for x, s in case.items() if x in sample and OPEN not in s}
 
 
-def _padded(samples: Sequence[Sample], profiles: Sequence[Case]) -> list[Sample]:
+def _padded(samples: Sequence[Sample], profiles: Sequence[Case], feeder: Feeder) -> list[Sample]:
     def load(sample: Sample) -> Named:
         try:
-            return padded(sample.load(), profiles)
+            return padded(sample.load(), profiles, feeder.entrance.greys)
         except InputError as error:
             raise InputError(f"`{sample.name}`: {error.message}", hint=error.hint) from None
 
