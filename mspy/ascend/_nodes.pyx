@@ -104,5 +104,5 @@ def uses_in(Graph graph not None):
 
 def nodes_of(Graph graph not None, kinds):
     cdef Node node
-    cdef set wanted = {op for op in graph.operators if isinstance(op, kinds)}
+    cdef set wanted = {op for op in graph.distinct_ops if isinstance(op, kinds)}
     return [node for node in graph.node_list() if node.op in wanted] if wanted else []

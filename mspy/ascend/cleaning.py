@@ -14,10 +14,10 @@ from mspy.support.limits import MAX_FOLDED_BYTES
 def cleaned(graph: Graph, in_place: bool = False) -> Graph:
     """A tidied copy, in which ONNX's own functions, such as Attention, are spelled out."""
     graph = (tidy_in_place if in_place else tidy)(graph, fold_limit=MAX_FOLDED_BYTES)
-    if any(isinstance(op, Foreign) for op in graph.operators):
+    if any(isinstance(op, Foreign) for op in graph.distinct_ops):
         legalise(graph, lambda node: not isinstance(node.op, Foreign), [_body_of])
         graph = tidy(infer(graph), fold_limit=MAX_FOLDED_BYTES)
-    if any(isinstance(op, Parameter) for op in graph.operators):
+    if any(isinstance(op, Parameter) for op in graph.distinct_ops):
         state = next(node for node in graph.nodes if isinstance(node.op, Parameter))
         raise UnsupportedError(
             f"the model writes to its parameter `{state.name}`, and a program cannot",

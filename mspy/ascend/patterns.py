@@ -136,5 +136,5 @@ def fuse_patterns(graph: Graph, fusions: Collection[Fusion]) -> tuple[Graph, set
 
 
 def _count(graph: Graph, kind: type) -> int:
-    holders = (each for each in nested_graphs(graph) if kind in map(type, each.operators))
+    holders = (each for each in nested_graphs(graph) if kind in map(type, each.distinct_ops))
     return sum(type(node.op) is kind for each in holders for node in each.nodes)

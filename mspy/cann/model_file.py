@@ -81,7 +81,7 @@ def _has_only_read_nodes(graph: Graph) -> bool:
 
 def _lacks_none(graph: Graph, listed: Iterable[dict[str, Any]]) -> bool:
     """Whether it has all of these nodes of its file, and its subgraphs have just their own."""
-    inner = (g for op in graph.operators if not isinstance(op, Call) for g in op.subgraphs)
+    inner = (g for op in graph.distinct_ops if not isinstance(op, Call) for g in op.subgraphs)
     return len(graph) == operator.countOf(map(_is_constant, listed), False) and all(
         isinstance(each.source, GraphSource)
         and _has_only_read_nodes(each)

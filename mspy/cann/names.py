@@ -19,7 +19,7 @@ def atc_names(graph: Graph) -> dict[Node, str]:
 
 
 def _is_named_already(graph: Graph) -> bool:
-    return not any(op.subgraphs for op in graph.operators) and _all_named(graph.nodes)
+    return not any(op.subgraphs for op in graph.distinct_ops) and _all_named(graph.nodes)
 
 
 def _all_named(nodes: Iterable[Node]) -> bool:

@@ -114,7 +114,7 @@ class Graph:
     def nodes(self) -> list[Node]:
         """A snapshot, so editing while iterating is safe."""
     @property
-    def operators(self) -> list[Operator]:
+    def distinct_ops(self) -> list[Operator]:
         """Those of the nodes, each once and in order. There are few, however long the graph."""
     @property
     def constants(self) -> list[Value]:

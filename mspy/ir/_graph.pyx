@@ -213,7 +213,7 @@ cdef class Graph:
         return self.node_list()
 
     @property
-    def operators(self):
+    def distinct_ops(self):
         cdef dict found = {}
         cdef Node node = self.result._next
         while node is not self.result:
@@ -255,7 +255,7 @@ cdef class Graph:
         twin.inputs = [(<Value>value).clone() for value in self.inputs]
         twin.set_outputs(twin.splice(self, twin.inputs), self.output_names)
         twin.typed = self.typed
-        cdef dict forks = {op: op.forked() for op in twin.operators if op.holds_state}
+        cdef dict forks = {op: op.forked() for op in twin.distinct_ops if op.holds_state}
         cdef Node node
         for node in twin.node_list() if forks else ():
             node.op = forks.get(node.op, node.op)

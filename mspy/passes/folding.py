@@ -218,7 +218,7 @@ def nested_graphs(graph: Graph) -> list[Graph]:
     """The graph and all subgraphs within it."""
     graphs = [graph]
     for each in graphs:
-        if any(op.subgraphs for op in each.operators):
+        if any(op.subgraphs for op in each.distinct_ops):
             graphs += [inner for node in each.nodes for inner in node.op.subgraphs]
     return graphs
 

@@ -6,7 +6,7 @@ from mspy.primitives.control.state import Load, Parameter, StateSetItem
 
 def freeze_parameters(graph: Graph) -> None:
     """In place, give each parameter that is only ever loaded its present value for good."""
-    kinds = set(map(type, graph.operators))
+    kinds = set(map(type, graph.distinct_ops))
     # StateSetItem finds its parameter by name, so any may be written.
     if StateSetItem in kinds or Parameter not in kinds:
         return

@@ -81,7 +81,7 @@ class _Lowering(LoweringWalk):
         self.model, self.overwriting = model, overwriting_nodes(model, feeds)
         self.refused: dict[Node, Fallback] = {}
         self.graph.inputs = [fetch(self.tensors, value) for value in model.inputs]
-        rules = {op: rule_of(type(op)) for op in model.operators}
+        rules = {op: rule_of(type(op)) for op in model.distinct_ops}
         odd = nodes_of(cast(DeviceGraph, model), Contributed | Foreign | Collective)
         self.walk(model, rules, {*self.overwriting, *odd})
 

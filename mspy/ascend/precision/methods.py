@@ -36,7 +36,7 @@ def method_key(node: DeviceNode) -> tuple[object, ...]:
 def choose_methods(graph: DeviceGraph, target: Target) -> DeviceGraph:
     modes, chip = dict(target.impl_modes), target.chip
     # The 910B's products take plain operands.
-    asks = chip.family != "910B" and any(type(op) is k.Softmax for op in graph.operators)
+    asks = chip.family != "910B" and any(type(op) is k.Softmax for op in graph.distinct_ops)
     tiled = _left_in_tiles(graph) if asks else set()
     method_of = functools.cache(
         lambda kernel, dtype, *rest: method_for(Situation(kernel, dtype, chip, *rest))
