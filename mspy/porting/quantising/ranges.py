@@ -84,7 +84,7 @@ class _ErrorModel:
         own = (extremes[:-1] - extremes[-1]).mean(0) if len(extremes) > 2 else size / 4
         is_open = own > _TIED * size
         if not (is_open := is_open & live).any():
-            return np.zeros_like(size)
+            return np.zeros(len(size))
         usual = np.minimum(np.sqrt(self._gains @ size**2 / live.sum() / self._gains), size.max())
         ratio = (
             own[is_open] @ self._gains[is_open] ** 0.5 / (size * self._gains**0.5)[is_open].sum()

@@ -44,13 +44,6 @@ class Quantisation(NamedTuple):
 
     @property
     def sections(self) -> Iterator[Section]:
-        if self.layers:
-            rows = [
-                (some(x.nodes, 1), figure(x.sensitivity), f"{x.share:.1%}", _dtype(x.in_int8))
-                for x in self.layers
-            ]
-            header = "products", "distance, if it alone is in int8", "multiply-adds", "in"
-            yield Section("layers by sensitivity", header, rows)
         notes = [
             f"calibrated on {counted(self.calibrated, 'sample')}; these distances are the worst "
             f"on {len(self.held_out):,} held out"
@@ -64,6 +57,13 @@ class Quantisation(NamedTuple):
             notes,
             list(map(_point, self.trade_offs)),
         )
+        if self.layers:
+            rows = [
+                (some(x.nodes, 1), figure(x.sensitivity), f"{x.share:.1%}", _dtype(x.in_int8))
+                for x in self.layers
+            ]
+            header = "products", "distance, if it alone is in int8", "multiply-adds", "in"
+            yield Section("layers by sensitivity", header, rows)
 
 
 def _dtype(in_int8: bool) -> str:
