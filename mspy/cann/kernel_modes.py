@@ -22,7 +22,7 @@ _DTYPES: Final = (
 )  # fmt: skip
 _DTYPE_SYNONYMS: Final = {"float": "float32", "double": "float64"}
 _CUSTOM: Final = re.compile(
-    r"(?:OpType::(?P<type>\w+)\s*::?|(?P<node>.+)::)\s*"
+    r"(?:OpType::(?P<type>\w+)\s*::?|(?!OpType\s*::)(?P<node>.+)::)\s*"
     r"(?:InputDtype\s*:(?P<inputs>[\w, ]*?))?(?:OutputDtype\s*:(?P<outputs>[\w, ]*))?"
 )
 

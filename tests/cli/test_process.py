@@ -112,6 +112,10 @@ def test_a_hangup_between_the_weights_and_their_model_leaves_neither(folder):
     assert (done.returncode, len(written(folder))) == (0, 2), "nohup must go on working"
 
 
+needs_full_device = pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+
+
+@needs_full_device
 @pytest.mark.parametrize("line", ["inspect model.onnx --json", "--help"])
 def test_output_that_fails_is_not_a_model_that_fails(line):
     reader, closed_pipe = os.pipe()
@@ -123,6 +127,7 @@ def test_output_that_fails_is_not_a_model_that_fails(line):
     assert "No space" in runs[0].stderr and "Traceback" not in runs[0].stderr + runs[1].stderr
 
 
+@needs_full_device
 def test_the_work_goes_on_when_only_stderr_fails(folder):
     with Path("/dev/full").open("w") as full:
         assert python(MAIN, *WRITERS["run"].split(), stderr=full).returncode == 0
