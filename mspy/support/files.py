@@ -53,9 +53,10 @@ def read_text(path: StrPath, what: str = "file") -> str:
 
 def read_json(path: StrPath, what: str = "file", hint: str | None = None) -> Any:
     try:
-        return json.loads(read_text(path, what))
+        return json.loads(bytes(map_file(path, what)))
     except (ValueError, RecursionError) as error:
-        raise FileError(f"the {what} `{path}` is not JSON: {error}", hint=hint) from None
+        cause = "it is not UTF-8 text" if isinstance(error, UnicodeError) else error
+        raise FileError(f"the {what} `{path}` is not JSON: {cause}", hint=hint) from None
 
 
 def _not_text(path: StrPath, what: str, cause: str) -> FileError:

@@ -73,7 +73,7 @@ def test_keep_dtype_files_may_be_untidy_and_name_removed_nodes(run, tmp_path, en
 
 def test_a_mixlist_file_is_read(run, tmp_path):
     assert emulated(run, "--precision_mode_v2 mixed_float16") == [[255.875, 255.875]]
-    (tmp_path / "mix").write_text('{"black-list": {"to-add": ["Pow", "Square"]}}', "utf-8-sig")
+    (tmp_path / "mix").write_text('{"black-list": {"to-add": ["Pow", "Square"]}}', "utf-16")
     options = "--precision_mode allow_mix_precision --modify_mixlist mix"
     assert emulated(run, options) == [[900, 1200]]
 

@@ -50,7 +50,7 @@ def folder(tmp_path):
     inputs = inputs_for(graph)
     np.savez(tmp_path / "in.npz", x0=inputs[0], x1=inputs[1])
     np.savez(tmp_path / "expected.npz", **mspy.run(graph, inputs))
-    (tmp_path / "pins.json").write_text(json.dumps(PINS), "utf-8-sig")
+    (tmp_path / "pins.json").write_text(json.dumps(PINS), "utf-16")
     return tmp_path
 
 

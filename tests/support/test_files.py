@@ -54,11 +54,10 @@ def test_text_as_editors_save_it(tmp_path, encoding):
 
 @pytest.mark.parametrize("text", ["node\n", "naïve\n", "平方\n"])
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
-@pytest.mark.parametrize("read", [read_text, read_json])
-def test_utf_16_is_refused(tmp_path, text, encoding, read):
+def test_utf_16_is_refused(tmp_path, text, encoding):
     (tmp_path / "list").write_bytes(text.encode(encoding))
     with pytest.raises(mspy.Error, match=r"(?s)is not UTF-8 text: .*UTF-16"):
-        read(tmp_path / "list")
+        read_text(tmp_path / "list")
 
 
 @pytest.mark.parametrize("read", [read_text, read_json])
