@@ -34,9 +34,10 @@ foreach(source IN LISTS cython_sources)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${module}
                         LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/${package})
   if(package STREQUAL "mspy/loops")
-    # Integers wrap, and selects may be vectorised. Cython can only put a function's attributes in
-    # its result type, and so also puts them on a local variable.
-    target_compile_options(${target} PRIVATE -fwrapv -fno-trapping-math -Wno-attributes)
+    # Integers wrap, and selects may be vectorised.
+    target_compile_options(${target} PRIVATE -fwrapv -fno-trapping-math)
+    # A fused loop's test for NaN, x != x, is also compiled for integers.
+    target_compile_options(${target} PRIVATE $<$<C_COMPILER_ID:Clang,AppleClang>:-Wno-tautological-compare>)
     target_link_libraries(${target} PRIVATE Threads::Threads m)
   elseif(NOT MSPY_SANITIZE)
     # Graph code calls into CPython on every line: -O3 only makes it slower to build.

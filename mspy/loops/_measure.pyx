@@ -200,14 +200,18 @@ cdef inline int measure_any(const Measuring* job, ptrdiff_t start, ptrdiff_t sto
     return 0
 
 
-cdef for_avx2 measure_avx2(const Measuring* job, ptrdiff_t start, ptrdiff_t stop) noexcept nogil:
-    return measure_any(job, start, stop)
+cdef for_avx2 measure_avx2(
+    const Measuring* job, ptrdiff_t start, ptrdiff_t stop, int* status
+) noexcept nogil:
+    status[0] = measure_any(job, start, stop)
 
 
 cdef int measure_segments(const void* job, ptrdiff_t start, ptrdiff_t stop) noexcept nogil:
-    if isa.lanes >= 8:
-        return measure_avx2(<const Measuring*>job, start, stop)
-    return measure_any(<const Measuring*>job, start, stop)
+    cdef int status
+    if isa.lanes < 8:
+        return measure_any(<const Measuring*>job, start, stop)
+    measure_avx2(<const Measuring*>job, start, stop, &status)
+    return status
 
 
 cdef object dense(x, bint doubled):

@@ -95,25 +95,33 @@ cdef int fold_any_block(int op, number* total, const number* x, Py_ssize_t n) no
 
 
 cdef for_avx2 fold_rows_avx2(
-    int op, number* total, const number* x, Py_ssize_t rows, Py_ssize_t n
+    int op, number* total, const number* x, Py_ssize_t rows, Py_ssize_t n, int* status
 ) noexcept nogil:
-    return fold_any_rows(op, total, x, rows, n)
+    status[0] = fold_any_rows(op, total, x, rows, n)
 
 
 cdef inline int fold_rows(
     int op, number* total, const number* x, Py_ssize_t rows, Py_ssize_t n
 ) noexcept nogil:
-    if isa.lanes >= 8:
-        return fold_rows_avx2(op, total, x, rows, n)
-    return fold_any_rows(op, total, x, rows, n)
+    cdef int status
+    if isa.lanes < 8:
+        return fold_any_rows(op, total, x, rows, n)
+    fold_rows_avx2(op, total, x, rows, n, &status)
+    return status
 
 
-cdef for_avx2 fold_block_avx2(int op, number* total, const number* x, Py_ssize_t n) noexcept nogil:
-    return fold_any_block(op, total, x, n)
+cdef for_avx2 fold_block_avx2(
+    int op, number* total, const number* x, Py_ssize_t n, int* status
+) noexcept nogil:
+    status[0] = fold_any_block(op, total, x, n)
 
 
 cdef inline int fold_block(int op, number* total, const number* x, Py_ssize_t n) noexcept nogil:
-    return fold_block_avx2(op, total, x, n) if isa.lanes >= 8 else fold_any_block(op, total, x, n)
+    cdef int status
+    if isa.lanes < 8:
+        return fold_any_block(op, total, x, n)
+    fold_block_avx2(op, total, x, n, &status)
+    return status
 
 
 cdef inline const number* fetch(

@@ -131,18 +131,27 @@ cdef int run_any_rows(const void* context, ptrdiff_t start, ptrdiff_t stop) noex
     return 0
 
 
-cdef for_avx2 run_rows_avx2(const void* context, ptrdiff_t start, ptrdiff_t stop) noexcept nogil:
-    return run_any_rows(context, start, stop)
+cdef for_avx2 run_rows_avx2(
+    const void* context, ptrdiff_t start, ptrdiff_t stop, int* status
+) noexcept nogil:
+    status[0] = run_any_rows(context, start, stop)
 
 
-cdef for_avx512 run_rows_avx512(const void* job, ptrdiff_t start, ptrdiff_t stop) noexcept nogil:
-    return run_any_rows(job, start, stop)
+cdef for_avx512 run_rows_avx512(
+    const void* job, ptrdiff_t start, ptrdiff_t stop, int* status
+) noexcept nogil:
+    status[0] = run_any_rows(job, start, stop)
 
 
 cdef int run_rows(const void* job, ptrdiff_t start, ptrdiff_t stop) noexcept nogil:
+    cdef int status
     if isa.lanes == 16:
-        return run_rows_avx512(job, start, stop)
-    return run_rows_avx2(job, start, stop) if isa.lanes == 8 else run_any_rows(job, start, stop)
+        run_rows_avx512(job, start, stop, &status)
+    elif isa.lanes == 8:
+        run_rows_avx2(job, start, stop, &status)
+    else:
+        status = run_any_rows(job, start, stop)
+    return status
 
 
 cdef int run(

@@ -39,9 +39,10 @@ cdef extern from "exact/maps.h" nogil:
         Converter widen_float16, widen_bfloat16, narrow_float16, narrow_bfloat16
 
 cdef extern from "runtime/isa.h" nogil:
-    # As the result type of a hot loop: an int, from a function built for that instruction set.
-    ctypedef int for_avx2 "MS_FOR_AVX2 int"
-    ctypedef int for_avx512 "MS_FOR_AVX512 int"
+    # As the result type of a hot loop, to have it built for that instruction set. They are void,
+    # since Cython also gives a result's type to a variable, where clang refuses the attributes.
+    ctypedef void for_avx2 "MS_FOR_AVX2 void"
+    ctypedef void for_avx512 "MS_FOR_AVX512 void"
     ctypedef struct Isa "ms_isa":
         const char* name
         int lanes

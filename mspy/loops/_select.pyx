@@ -47,12 +47,18 @@ cdef int choose_any(const Task* task, char** blocks, Py_ssize_t n) noexcept nogi
     return choose(<uint64_t**>blocks, n)
 
 
-cdef for_avx2 choose_avx2(const Task* task, char** blocks, Py_ssize_t n) noexcept nogil:
-    return choose_any(task, blocks, n)
+cdef for_avx2 choose_avx2(
+    const Task* task, char** blocks, Py_ssize_t n, int* status
+) noexcept nogil:
+    status[0] = choose_any(task, blocks, n)
 
 
 cdef int choose_block(const Task* task, char** blocks, Py_ssize_t n) noexcept nogil:
-    return choose_avx2(task, blocks, n) if isa.lanes >= 8 else choose_any(task, blocks, n)
+    cdef int status
+    if isa.lanes < 8:
+        return choose_any(task, blocks, n)
+    choose_avx2(task, blocks, n, &status)
+    return status
 
 
 def where(condition, a, b):

@@ -202,12 +202,16 @@ cdef int pack_any(char* block, Tile tile, Py_ssize_t itemsize) noexcept nogil:
     return 0
 
 
-cdef for_avx2 pack_avx2(char* block, Tile tile, Py_ssize_t itemsize) noexcept nogil:
-    return pack_any(block, tile, itemsize)
+cdef for_avx2 pack_avx2(char* block, Tile tile, Py_ssize_t itemsize, int* status) noexcept nogil:
+    status[0] = pack_any(block, tile, itemsize)
 
 
 cdef inline int pack(char* block, Tile tile, Py_ssize_t itemsize) noexcept nogil:
-    return pack_avx2(block, tile, itemsize) if isa.lanes >= 8 else pack_any(block, tile, itemsize)
+    cdef int status
+    if isa.lanes < 8:
+        return pack_any(block, tile, itemsize)
+    pack_avx2(block, tile, itemsize, &status)
+    return status
 
 
 cdef void unpack(Tile tile, char* block, Py_ssize_t itemsize) noexcept nogil:
