@@ -187,6 +187,11 @@ class Feeder:
 
     def _prompted(self, given: Named, cache: str) -> Named:
         """The mask and the positions of new tokens behind those in the cache."""
+        if np.ndim(given[cache]) != len(_shape(self.types[cache])):
+            raise InputError(
+                f"the input `{cache}` is {self.types[cache]}, not {list(np.shape(given[cache]))}",
+                hint=f"give the whole cache, or `{PROMPT}` alone",
+            )
         *batch, new = np.shape(given[PROMPT]) or (1,)
         growing = [k for k, dim in enumerate(_shape(self.types[cache])) if isinstance(dim, Expr)]
         slots = np.shape(given[cache])[growing[-1] if growing[-1:] > [0] else -2]
