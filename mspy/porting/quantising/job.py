@@ -31,6 +31,7 @@ MODES: Final = "auto", "all"
 _ENOUGH: Final = 12  # Samples.
 _RANKED_ON: Final = {"all": 1, "auto": 4}  # Samples, each of which costs half a run for each layer.
 _ESTIMATES: Final = 4
+_LEAST_GAIN: Final = 0.01  # Of the float model's time. Less is not worth any error.
 
 
 def require_quantisable(mode: str, target: Target, samples: int) -> None:
@@ -139,8 +140,11 @@ class Int8Job:
         while True:
             if most and fails(most):
                 most = bisect.bisect_left(range(1, most), True, key=fails)
-            passing = (k for k, each in self._trade_offs.items() if k <= most and each.passed)
-            count = min(passing, key=lambda k: self._trade_offs[k].forecast_us, default=0)
+            times = {
+                k: x.forecast_us for k, x in self._trade_offs.items() if k <= most and x.passed
+            }
+            times[0] = (1 - _LEAST_GAIN) * self._trade_offs[0].forecast_us
+            count = min(times, key=times.__getitem__)
             if (trial := self._tried(count)).report.accurate or not count:
                 return count, trial
             # Whichever samples it fails on must now pass with the margin too.
@@ -177,7 +181,7 @@ class Int8Job:
             ),
         }
         yield from (Change(rule, _names(x), why) for rule, (x, why) in kinds.items() if x)
-        why = "the model needs their digits, or is no faster without"
+        why = "the model needs their digits, or would gain too little time"
         left = self._left | dict.fromkeys(_names(self._order[count:]), why)
         for why in dict.fromkeys(left.values()):
             names = tuple(name for name in left if left[name] == why)
