@@ -68,7 +68,7 @@ class Vocabulary:
         except ImportError:
             raise UsageError(
                 "reading a tokenizer needs the `tokenizers` library",
-                hint='pip install "mspy-ascend[text]"',
+                hint="pip install tokenizers",
             ) from None
         settings = read_json(path, "tokenizer")
         try:
