@@ -98,15 +98,16 @@ def read_custom_dtypes(path: StrPath) -> tuple[CustomDtypes, ...]:
         if not (line := line.strip(" \t")) or line.startswith("#"):
             continue
         where = f"line {number} of `{path}`"
-        if not (found := _CUSTOM.fullmatch(line)) or not (found["inputs"] or found["outputs"]):
+        found = _CUSTOM.fullmatch(line)
+        sides = [_dtypes(found[x] or "", where) for x in ("inputs", "outputs")] if found else []
+        if not found or not any(sides):
             raise FileError(
                 f"{where} gives no node and dtypes",
                 hint="write NODE::InputDtype:float16,int8,OutputDtype:float16, or begin it "
                 "with OpType::Type:",
             )
         name = f"OpType::{found['type']}" if found["type"] else found["node"].strip(" \t")
-        inputs, outputs = (_dtypes(found[side] or "", where) for side in ("inputs", "outputs"))
-        entries.append(CustomDtypes(name, inputs, outputs))
+        entries.append(CustomDtypes(name, *sides))
     return tuple(entries)
 
 
