@@ -175,10 +175,12 @@ def auto(names):
 
 def memory(names):
     def row(case):
-        peaks = (case.prepared("all", case.given * n)[0].peak_bytes for n in (1, 4))
+        peaks = (case.prepared("all", case.given * n)[0].peak_bytes for n in (1, 4, 16))
         return case.name, len(case.given), *(f"{x / 2**20:.0f}" for x in peaks)
 
-    print_table(("model", "samples", "peak MiB", "with 4 times as many"), map(row, cases(names)))
+    print_table(
+        ("model", "samples", "peak MiB", "4 times as many", "16 times"), map(row, cases(names))
+    )
 
 
 if __name__ == "__main__":

@@ -66,7 +66,7 @@ def fault_in(node: Node, opset: int) -> Fault | None:
     if isinstance(op, Foreign):
         if op.domain:
             return None
-        op_type, names = op.op_type, tuple(ATTRIBUTE.decode(each)["name"] for each in op.protos)
+        op_type, names = op.op_type, tuple(ATTRIBUTE.decode(x).get("name", "") for x in op.protos)
         inputs = inputs[: len(inputs) - len(op.captured)]
         if not _means_the_same(op, opset):
             return "operator"

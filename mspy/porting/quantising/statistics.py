@@ -1,4 +1,4 @@
-"""What calibration keeps of a layer's input. Its size does not depend on the number of samples."""
+"""What calibration keeps of a layer's input. Its size has a limit, whatever the samples."""
 
 from typing import Final
 
@@ -7,12 +7,13 @@ import numpy as np
 from mspy import loops
 from mspy.ir import Array
 from mspy.ir.dtypes import FLOAT32, INT8
-from mspy.porting.quantising.products import Layer
+from mspy.porting.quantising.products import Layer, WeightProduct
 from mspy.porting.quantising.quantiser import Quantiser
 
 _RANKS: Final = 4  # How many of a channel's extremes are kept, each from another sample.
 _MOMENT_PLACES: Final = 256  # Of one tensor.
 _FEWEST_ROWS, _MOST_ROWS, _ROW_BYTES = 2048, 8192, 1 << 21
+_ROWS_PER_ELEMENT: Final = 16
 
 
 class Channels:
@@ -67,6 +68,12 @@ def _greatest(known: Array, new: Array) -> Array:
     return np.sort(np.concatenate([known.reshape(-1, new.shape[1]), new]), 0)[: -_RANKS - 1 : -1]
 
 
+def _most_rows(product: WeightProduct) -> int:
+    """A depthwise filter has few elements, whose covariance few rows settle."""
+    fewest = min(_ROWS_PER_ELEMENT * product.matrix()[0, 0].size, _FEWEST_ROWS)
+    return min(max(_ROW_BYTES // product.depth, fewest), _MOST_ROWS)
+
+
 class RowDraw:
     """A draw of each product's rows as the quantiser gives them, and what it loses on average."""
 
@@ -75,6 +82,7 @@ class RowDraw:
         self._layer, self._quantiser, self._visits = layer, quantiser, visits
         self._rng = np.random.default_rng(0)
         self._drawn: list[list[Array]] = [[] for _ in layer.products]
+        self._most = list(map(_most_rows, layer.products))
         self._sums, self._places = np.zeros((2, 1)), 0
 
     def add(self, x: Array) -> None:
@@ -83,8 +91,7 @@ class RowDraw:
         sums = [loops.reduce("sum", each, others, False) for each in (x, levels)]
         self._sums, self._places = self._sums + sums, self._places + x.size // len(sums[0])
         stored = loops.cast(levels, INT8)
-        for product, drawn in zip(self._layer.products, self._drawn, strict=True):
-            most = min(max(_ROW_BYTES // product.depth, _FEWEST_ROWS), _MOST_ROWS)
+        for product, drawn, most in zip(self._layer.products, self._drawn, self._most, strict=True):
             if self._rng.random() * self._visits < most:
                 count = max(most // self._visits, 1)
                 drawn.append(product.rows(stored, self._quantiser.offset, count, self._rng))
