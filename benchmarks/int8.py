@@ -117,7 +117,7 @@ class Case:
                 usage = whole_process([sys.executable, script, setting, source, samples, target])
                 distance = self.distance(run(target.read_bytes(), self.unseen))
                 left = count - products_in_int8(onnx.load(target))
-                results[setting] = distance, usage.seconds, left
+                results[setting] = [distance, usage.seconds, left]  # As JSON gives it back.
             cache.write_text(json.dumps(results))
         return results
 
