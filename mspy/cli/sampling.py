@@ -80,7 +80,7 @@ class Sampling(NamedTuple):
     max_distance: float
 
     def keywords(self, graph: Graph, atc: AtcOptions) -> dict[str, Any]:
-        """As `check_with` takes them. The model's names tell where an `=` parts an entry."""
+        """As `new_check` takes them. The model's names tell where an `=` parts an entry."""
         cut = with_out_nodes(named_as_atc(graph), atc.out_nodes) if atc.out_nodes else graph
         outputs = cut.output_names
         metrics = _assignments(self.metric, outputs, "--metric")

@@ -22,22 +22,6 @@ class Concluded(NamedTuple):
     options: AtcOptions  # With the shapes that were checked, and the mode by its plain name.
 
 
-def check_with(
-    graph: Graph,
-    inputs: Samples | None,
-    options: AtcOptions,
-    bind: Mapping[str, Any] | None = None,
-    feedback: Mapping[str, str] | None = None,
-    metric: Metrics | None = None,
-    reference: Graph | StrPath | None = None,
-    marks: Marks | None = None,
-    fix: bool = False,
-) -> Report:
-    """As `check`, with ATC's options as a record."""
-    made = new_check(graph, inputs, options, bind, feedback, metric, reference, marks)
-    return concluded(made, options, fix).report
-
-
 def new_check(
     graph: Graph,
     inputs: Samples | None,

@@ -14,7 +14,7 @@ from mspy.checking.report import Finding, Fix, Output, Report, SampleReport
 from mspy.checking.samples import Named, Sample, evenly_spaced
 from mspy.ir import Array, Graph
 from mspy.passes.weights import release_pages
-from mspy.porting.concluding import check_with
+from mspy.porting.concluding import concluded, new_check
 from mspy.porting.decoders.given import GivenDecoder
 from mspy.porting.decoders.interface import DecoderPorts
 from mspy.porting.decoders.running import Continuation, EmulatedHost, chunk_for, pieces
@@ -216,7 +216,8 @@ class TextJudge:
             )
 
         metric: Any = {None: "ignore", self._ports.logits: next_token}
-        return check_with(model, runs, options, metric=metric, marks=self._marks, fix=fix)
+        check = new_check(model, runs, options, metric=metric, marks=self._marks)
+        return concluded(check, options, fix).report
 
     def _two_rows(self, outputs: Sequence[Output]) -> tuple[Output, ...]:
         presents = {port.present for port in self._ports.caches}
